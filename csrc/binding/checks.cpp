@@ -1,0 +1,80 @@
+#include "binding/checks.h"
+
+#include <ATen/Dispatch_v2.h>
+#include <ATen/core/Formatting.h>
+
+#include <exception>
+
+namespace torch_ext::ops {
+
+using at::Tensor;
+
+std::string dtype_text(const Tensor& tensor) {
+  return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
+void OpChecks::dtype(const char* name, const Tensor& tensor, const DtypeSet& allowed) const {
+  TORCH_EXT_REQUIRE(*this, tensor.defined(), name, " must be a tensor, got None");
+  TORCH_EXT_REQUIRE(*this, allowed.contains(tensor.scalar_type()), "the dtype of ", name,
+                    " must be ", allowed.description(), ", got ", dtype_text(tensor));
+}
+
+void OpChecks::rank(const char* name, const Tensor& tensor, int64_t expected) const {
+  TORCH_EXT_REQUIRE(*this, tensor.dim() == expected, name, " must be ", expected, "-D, got shape ",
+                    tensor.sym_sizes());
+}
+
+void OpChecks::same_device(const char* name, const Tensor& tensor, const char* other_name,
+                           const Tensor& other) const {
+  TORCH_EXT_REQUIRE(*this, tensor.device() == other.device(), name, " must be on the device of ",
+                    other_name, ", ", other.device(), ", got ", tensor.device());
+}
+
+void OpChecks::same_shape(const char* name, const Tensor& tensor, const char* other_name,
+                          const Tensor& other) const {
+  const bool same =
+      tensor.dim() == other.dim() && starts_with(tensor.sym_sizes(), other.sym_sizes());
+  TORCH_EXT_REQUIRE(*this, same, name, " must have the shape of ", other_name, ", ",
+                    other.sym_sizes(), ", got ", tensor.sym_sizes());
+}
+
+void OpChecks::no_tangent(const char* name, const Tensor& tensor) const {
+  TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(/*level=*/0).defined(), "torch_ext.", op_, ": ",
+                              name, " has a tangent, and forward-mode autograd is not supported");
+}
+
+c10::SymDimVector OpChecks::broadcast_shape(const char* name, const Tensor& tensor,
+                                            const char* other_name, const Tensor& other) const {
+  const bool is_longer = tensor.dim() >= other.dim();
+  c10::SymDimVector shape((is_longer ? tensor : other).sym_sizes());
+  const c10::SymIntArrayRef shorter = (is_longer ? other : tensor).sym_sizes();
+  for (size_t dim = 0; dim < shorter.size(); ++dim) {
+    c10::SymInt& size = shape[shape.size() - shorter.size() + dim];
+    if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) size = shorter[dim];
+    TORCH_EXT_REQUIRE(
+        *this, TORCH_GUARD_OR_FALSE(shorter[dim].sym_eq(1)) || holds(shorter[dim].sym_eq(size)),
+        name, " and ", other_name, " must broadcast, got shapes ", tensor.sym_sizes(), " and ",
+        other.sym_sizes());
+  }
+  return shape;
+}
+
+ElementBits OpChecks::element(const char* name, const at::Scalar& value,
+                              const Tensor& tensor) const {
+  ElementBits bits;
+  // A traced value is checked when it is known, in the real call.
+  if (value.isSymbolic()) return bits;
+  bool fits = true;
+  try {
+    AT_DISPATCH_V2(tensor.scalar_type(), "element",
+                   AT_WRAP([&] { bits = ElementBits(value.to<scalar_t>()); }),
+                   AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES),
+                   AT_EXPAND(AT_FLOAT8_TYPES), at::kBool, at::kHalf, at::kBFloat16);
+  } catch (const std::exception&) {
+    fits = false;
+  }
+  TORCH_EXT_REQUIRE(*this, fits, name, " must fit the dtype ", dtype_text(tensor), ", got ", value);
+  return bits;
+}
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,100 @@
+// Argument checks. A message names the op, the argument, what came and what was expected.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "ops/common/element.h"
+
+#define TORCH_EXT_REQUIRE(checks, condition, ...) \
+  TORCH_CHECK(condition, "torch_ext.", (checks).op(), ": ", __VA_ARGS__)
+
+namespace torch_ext::ops {
+
+class DtypeSet {
+ public:
+  constexpr DtypeSet(const char* description, std::initializer_list<at::ScalarType> dtypes,
+                     const DtypeSet* more = nullptr)
+      : description_(description), members_(more != nullptr ? more->members_ : 0) {
+    for (const at::ScalarType dtype : dtypes) members_ |= uint64_t{1} << static_cast<int>(dtype);
+  }
+
+  [[nodiscard]] constexpr const char* description() const { return description_; }
+  [[nodiscard]] constexpr bool contains(at::ScalarType dtype) const {
+    return static_cast<int>(dtype) < 64 && ((members_ >> static_cast<int>(dtype)) & 1) != 0;
+  }
+
+ private:
+  const char* description_;
+  uint64_t members_;
+};
+
+inline constexpr DtypeSet kIndexDtypes("int32 or int64", {at::kInt, at::kLong});
+inline constexpr DtypeSet kFlagDtypes("bool, int8 or uint8", {at::kBool, at::kChar, at::kByte});
+inline constexpr DtypeSet kFloatDtypes("float16, bfloat16, float32 or float64",
+                                       {at::kHalf, at::kBFloat16, at::kFloat, at::kDouble});
+inline constexpr DtypeSet kComputeDtypes("bool, an integer or a float of 16 bits or more",
+                                         {at::kBool, at::kByte, at::kChar, at::kShort, at::kInt,
+                                          at::kLong, at::kUInt16, at::kUInt32, at::kUInt64},
+                                         &kFloatDtypes);
+// For ops that only move elements.
+inline constexpr DtypeSet kRealDtypes("bool, an integer or a float",
+                                      {at::kFloat8_e4m3fn, at::kFloat8_e4m3fnuz, at::kFloat8_e5m2,
+                                       at::kFloat8_e5m2fnuz, at::kFloat8_e8m0fnu},
+                                      &kComputeDtypes);
+
+// As Python spells it.
+std::string dtype_text(const at::Tensor& tensor);
+
+// A condition on sizes. One that a trace cannot know yet becomes a check at run time.
+inline bool holds(const c10::SymBool& condition) {
+  return condition.expect_true(__FILE__, __LINE__);
+}
+
+inline bool starts_with(c10::SymIntArrayRef shape, c10::SymIntArrayRef prefix) {
+  return shape.size() >= prefix.size() &&
+         std::equal(prefix.begin(), prefix.end(), shape.begin(),
+                    [](const c10::SymInt& a, const c10::SymInt& b) { return holds(a.sym_eq(b)); });
+}
+
+inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
+inline bool is_given(const std::optional<at::Tensor>& tensor) {
+  return tensor.has_value() && tensor->defined();
+}
+
+class OpChecks {
+ public:
+  explicit constexpr OpChecks(const char* op) : op_(op) {}
+
+  [[nodiscard]] const char* op() const { return op_; }
+
+  void dtype(const char* name, const at::Tensor& tensor, const DtypeSet& allowed) const;
+  void rank(const char* name, const at::Tensor& tensor, int64_t expected) const;
+  void same_device(const char* name, const at::Tensor& tensor, const char* other_name,
+                   const at::Tensor& other) const;
+  void same_shape(const char* name, const at::Tensor& tensor, const char* other_name,
+                  const at::Tensor& other) const;
+  // Ignoring a tangent would be a silent gradient of zero.
+  void no_tangent(const char* name, const at::Tensor& tensor) const;
+
+  [[nodiscard]] c10::SymDimVector broadcast_shape(const char* name, const at::Tensor& tensor,
+                                                  const char* other_name,
+                                                  const at::Tensor& other) const;
+
+  // `value` as an element of `tensor`, converted as PyTorch would.
+  [[nodiscard]] ElementBits element(const char* name, const at::Scalar& value,
+                                    const at::Tensor& tensor) const;
+
+ private:
+  const char* op_;
+};
+
+}  // namespace torch_ext::ops

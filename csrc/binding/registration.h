@@ -1,0 +1,49 @@
+// One function serves CPU, CUDA and Meta: it checks its arguments, allocates its output from
+// symbolic sizes, and on Meta stops there. So a trace cannot disagree with a real call.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace torch_ext::ops {
+
+inline std::string op_name(std::string_view schema) {
+  return std::string(schema.substr(0, schema.find('(')));
+}
+
+// Adds `Function` as the kernel of one dispatch key.
+template <auto Function>
+void implement(torch::Library& library, const std::string& name, c10::DispatchKey key) {
+  library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(Function)));
+}
+
+// Without an `Autograd` kernel, the op's output has no gradient.
+template <auto Function, auto Autograd = nullptr>
+void define_op(torch::Library& library, const char* schema) {
+  using c10::DispatchKey;
+  const std::string name = op_name(schema);
+  library.def(schema, {at::Tag::pt2_compliant_tag});
+  for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
+    implement<Function>(library, name, key);
+  }
+  if constexpr (std::is_null_pointer_v<decltype(Autograd)>) {
+    library.impl(name.c_str(),
+                 torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  } else {
+    implement<Autograd>(library, name, DispatchKey::Autograd);
+  }
+}
+
+// A handle that calls one of our ops through the dispatcher. Keep it in a static.
+template <auto Function>
+auto find_op(const char* qualified_name) {
+  return c10::Dispatcher::singleton()
+      .findSchemaOrThrow(qualified_name, "")
+      .typed<std::remove_pointer_t<decltype(Function)>>();
+}
+
+}  // namespace torch_ext::ops

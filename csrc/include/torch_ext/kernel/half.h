@@ -1,0 +1,75 @@
+// 16-bit floats that are the same types on the host and the device, with or without a toolkit.
+// They convert to float for arithmetic, and round to nearest even on the way back.
+#pragma once
+
+#include <cstdint>
+
+#include "torch_ext/platform.h"
+
+#ifdef TORCH_EXT_GPU_COMPILER
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+namespace torch_ext {
+
+struct Float16 {
+  uint16_t bits;
+
+  Float16() = default;
+
+  TORCH_EXT_HOST_DEVICE explicit Float16(float value) {
+#ifdef TORCH_EXT_DEVICE_PASS
+    bits = __half_as_ushort(__float2half_rn(value));
+#else
+    const auto word = bit_cast<uint32_t>(value);
+    const uint32_t magnitude = word & 0x7FFFFFFF;
+    uint32_t rounded = 0x7E00;  // NaN
+    if (magnitude < 0x38800000) {
+      // Subnormal: floats next to 0.5 are 2^-24 apart, so the addition does the rounding.
+      rounded = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5F) & 0x7FF;
+    } else if (magnitude <= 0x7F800000) {
+      const uint32_t odd = (magnitude >> 13) & 1;
+      rounded = lesser<uint32_t>((magnitude - kRebias + 0xFFF + odd) >> 13, 0x7C00);
+    }
+    bits = static_cast<uint16_t>(((word >> 16) & 0x8000) | rounded);
+#endif
+  }
+
+  TORCH_EXT_HOST_DEVICE operator float() const {
+#ifdef TORCH_EXT_DEVICE_PASS
+    return __half2float(__ushort_as_half(bits));
+#else
+    const uint32_t magnitude = bits & 0x7FFF;
+    uint32_t word = (magnitude << 13) + kRebias;
+    if (magnitude >= 0x7C00) word += kRebias;
+    if (magnitude < 0x400) word = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    return bit_cast<float>(word | (static_cast<uint32_t>(bits & 0x8000) << 16));
+#endif
+  }
+
+ private:
+  static constexpr uint32_t kRebias = (127 - 15) << 23;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+
+  BFloat16() = default;
+
+  TORCH_EXT_HOST_DEVICE explicit BFloat16(float value) {
+#ifdef __CUDA_ARCH__
+    bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+#else
+    const auto word = bit_cast<uint32_t>(value);
+    const bool is_nan = (word & 0x7FFFFFFF) > 0x7F800000;
+    bits = static_cast<uint16_t>(is_nan ? 0x7FC0 : (word + 0x7FFF + ((word >> 16) & 1)) >> 16);
+#endif
+  }
+
+  TORCH_EXT_HOST_DEVICE operator float() const {
+    return bit_cast<float>(static_cast<uint32_t>(bits) << 16);
+  }
+};
+
+}  // namespace torch_ext

@@ -1,0 +1,80 @@
+// Launch sizes as pure functions of a device's limits. Needs no GPU and no toolkit.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "torch_ext/launch/limits.h"
+#include "torch_ext/platform.h"
+
+namespace torch_ext {
+
+// A launch that no GPU, or not this one, can run.
+class ConfigError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+struct LaunchConfig {
+  int64_t grid = 0;  // 0 means no launch
+  int block = 0;
+  int64_t shared_bytes = 0;  // dynamic
+};
+
+// The block sizes that the vectorized config chooses from.
+struct BlockRange {
+  int smallest = 64;
+  int largest = 512;
+};
+
+namespace detail {
+
+[[noreturn]] inline void throw_out_of_range(const char* name, int64_t value, int64_t least,
+                                            int64_t most) {
+  const std::string expected =
+      value < least ? "at least " + std::to_string(least) : "at most " + std::to_string(most);
+  throw ConfigError(std::string(name) + " must be " + expected + ", got " + std::to_string(value));
+}
+
+inline void require_range(const char* name, int64_t value, int64_t least,
+                          int64_t most = INT64_MAX) {
+  if (value < least || value > most) throw_out_of_range(name, value, least, most);
+}
+
+// For 1 <= value.
+constexpr int64_t floor_power_of_two(int64_t value) {
+  return int64_t{1} << (63 - __builtin_clzll(static_cast<uint64_t>(value)));
+}
+
+// For value <= 2^62.
+constexpr int64_t ceil_power_of_two(int64_t value) {
+  return value <= 1 ? 1 : 2 * floor_power_of_two(value - 1);
+}
+
+}  // namespace detail
+
+// The 1D vectorized config: a thread for each `vec_size` elements, in blocks small enough that
+// every SM gets a few.
+inline LaunchConfig vectorized_config(const DeviceLimits& device, int64_t numel, int vec_size,
+                                      const KernelLimits& kernel = {}, BlockRange range = {}) {
+  detail::require_range("numel", numel, 0);
+  detail::require_range("vec_size", vec_size, 1);
+  detail::require_range("the SM count", device.sm_count, 1);
+  detail::require_range("the smallest block", range.smallest, 1, range.largest);
+  const int64_t limit = std::min(device.max_threads_per_block, kernel.max_threads_per_block);
+  detail::require_range("the limit on threads per block", limit, 1);
+
+  const int64_t items = ceil_div(numel, vec_size);
+  int64_t share = items / (int64_t{2} * device.sm_count);
+  if (share >= 512) share /= 2;
+  int64_t block = std::min(
+      limit, std::clamp<int64_t>(detail::ceil_power_of_two(share), range.smallest, range.largest));
+  if (ceil_div(items, block) > device.max_grid[0]) block = limit;
+  const int64_t grid = ceil_div(items, block);
+  detail::require_range("the number of blocks", grid, 0, device.max_grid[0]);
+  return {grid, static_cast<int>(block)};
+}
+
+}  // namespace torch_ext

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "torch_ext/platform.h"
+
+namespace torch_ext::ops {
+
+// For a word that is not 0.
+TORCH_EXT_HOST_DEVICE inline int trailing_zeros(uint32_t word) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  return __ffs(static_cast<int>(word)) - 1;
+#else
+  return __builtin_ctz(word);
+#endif
+}
+
+}  // namespace torch_ext::ops

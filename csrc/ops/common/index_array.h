@@ -1,0 +1,21 @@
+// Indices of either width. A uniform branch a load costs less than a kernel for each mix of widths,
+// and far less than converting a graph on every call.
+#pragma once
+
+#include <cstdint>
+
+#include "torch_ext/kernel/access.h"
+
+namespace torch_ext::ops {
+
+struct IndexArray {
+  const void* data = nullptr;
+  bool is_int64 = false;
+
+  TORCH_EXT_HOST_DEVICE int64_t operator[](int64_t i) const {
+    return is_int64 ? load_read_only(static_cast<const int64_t*>(data) + i)
+                    : load_read_only(static_cast<const int32_t*>(data) + i);
+  }
+};
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,97 @@
+// Where the elements of a strided tensor lie.
+#pragma once
+
+#include <cstdint>
+
+#include "torch_ext/platform.h"
+
+namespace torch_ext::ops {
+
+// Division by a fixed positive number. GPUs have no divide instruction, so a dividend below 2^31
+// takes a multiply and a shift (Granlund and Montgomery, 1994).
+class Divisor {
+ public:
+  Divisor() = default;
+
+  explicit Divisor(int64_t value) : value_(value) {
+    if (value > INT32_MAX) return;
+    shift_ = 31;
+    while ((int64_t{1} << (shift_ - 31)) < value) ++shift_;
+    multiplier_ = static_cast<uint32_t>(ceil_div(int64_t{1} << shift_, value));
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t value() const { return value_; }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t divide(int64_t dividend) const {
+    if (dividend > INT32_MAX) return dividend / value_;
+    return static_cast<int64_t>((uint64_t{multiplier_} * static_cast<uint32_t>(dividend)) >>
+                                shift_);
+  }
+
+ private:
+  int64_t value_ = 1;
+  uint32_t multiplier_ = 0;
+  int shift_ = 0;
+};
+
+// Sizes and strides in elements, innermost dimension first, with neighbours merged where they can
+// be. Never empty of elements, and never of rank 0.
+class Layout {
+ public:
+  static constexpr int kMaxRank = 6;
+
+  // Adds an outer dimension. False if that would take more than kMaxRank.
+  [[nodiscard]] bool append(int64_t size, int64_t stride) {
+    if (size == 1) return true;
+    const int last = rank_ - 1;
+    if (numel_ == 1) {
+      dims_[0] = {Divisor(size), stride};
+    } else if (stride == dims_[last].size.value() * dims_[last].stride) {
+      dims_[last].size = Divisor(dims_[last].size.value() * size);
+    } else if (rank_ < kMaxRank) {
+      dims_[rank_++] = {Divisor(size), stride};
+    } else {
+      return false;
+    }
+    numel_ *= size;
+    return true;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t numel() const { return numel_; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_dense() const {
+    return rank_ == 1 && dims_[0].stride == 1;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t offset(int64_t index) const {
+    int64_t offset = 0;
+    for (int dim = 0; dim < rank_ - 1; ++dim) {
+      const int64_t outer = dims_[dim].size.divide(index);
+      offset += (index - outer * dims_[dim].size.value()) * dims_[dim].stride;
+      index = outer;
+    }
+    return offset + index * dims_[rank_ - 1].stride;
+  }
+
+  // Calls visit(offset, count, stride) for each evenly spaced stretch of elements [begin, end).
+  template <typename Visit>
+  void for_each_stretch(int64_t begin, int64_t end, const Visit& visit) const {
+    const int64_t size = dims_[0].size.value();
+    for (int64_t left_in_row = size - begin % size; begin < end; left_in_row = size) {
+      const int64_t count = lesser(left_in_row, end - begin);
+      visit(offset(begin), count, dims_[0].stride);
+      begin += count;
+    }
+  }
+
+ private:
+  struct Dim {
+    Divisor size;
+    int64_t stride = 1;
+  };
+
+  Dim dims_[kMaxRank];
+  int64_t numel_ = 1;
+  int rank_ = 1;
+};
+
+}  // namespace torch_ext::ops

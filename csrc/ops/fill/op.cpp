@@ -1,0 +1,70 @@
+#include <ATen/Parallel.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+
+#include "binding/checks.h"
+#include "binding/hand_over.h"
+#include "binding/registration.h"
+#include "ops/fill/cpu.h"
+#include "ops/fill/kernel.h"
+
+namespace torch_ext::ops {
+namespace {
+
+using at::Tensor;
+
+constexpr OpChecks kCheck("fill_");
+
+void fill_on_cpu(const FillArgs& args) {
+  TORCH_EXT_DISPATCH_ANY(args.dtype, T, {
+    at::parallel_for(0, args.layout.numel(), kStreamingGrain,
+                     [&](int64_t begin, int64_t end) { cpu::fill<T>(args, begin, end); });
+  });
+}
+
+void fill(Tensor& tensor, const at::Scalar& value) {
+  kCheck.dtype("tensor", tensor, kRealDtypes);
+  const ElementBits element = kCheck.element("value", value, tensor);
+  if (tensor.is_meta()) return;
+  for_each_region(tensor, [&](int64_t offset, const Layout& layout) {
+    const FillArgs args{.data = static_cast<char*>(tensor.mutable_data_ptr()) + offset,
+                        .dtype = dtype_of(tensor.scalar_type()),
+                        .layout = layout,
+                        .value = element};
+    on_device_of(
+        tensor, [&] { fill_on_cpu(args); }, [&](auto stream) { launch_fill(args, stream); });
+  });
+}
+
+void redispatch(c10::DispatchKeySet keys, Tensor& tensor, const at::Scalar& value) {
+  static const auto op = find_op<fill>("torch_ext::fill_");
+  op.redispatch(keys, tensor, value);
+}
+
+void fill_autograd(c10::DispatchKeySet keys, Tensor& tensor, const at::Scalar& value) {
+  TORCH_EXT_REQUIRE(kCheck, !(c10::GradMode::is_enabled() && tensor.requires_grad()),
+                    "tensor requires grad, and fill_ has none; call it under torch.no_grad()");
+  kCheck.no_tangent("tensor", tensor);
+  redispatch(keys & c10::after_autograd_keyset, tensor, value);
+}
+
+// The schema's (a!) does not bump the version, and autograd would use a saved tensor's new values.
+void fill_and_bump_version(c10::DispatchKeySet keys, Tensor& tensor, const at::Scalar& value) {
+  TORCH_EXT_REQUIRE(kCheck, !tensor.is_inference() || c10::InferenceMode::is_enabled(),
+                    "tensor was made in inference mode, and cannot be changed outside it");
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    redispatch(keys & c10::after_ADInplaceOrView_keyset, tensor, value);
+  }
+  tensor.unsafeGetTensorImpl()->bump_version();
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
+  define_op<fill, fill_autograd>(library, "fill_(Tensor(a!) tensor, Scalar value) -> ()");
+  implement<fill_and_bump_version>(library, "fill_", c10::DispatchKey::ADInplaceOrView);
+}
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,274 @@
+#include <ATen/Context.h>
+#include <ATen/OpMathType.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <optional>
+
+#include "binding/checks.h"
+#include "binding/hand_over.h"
+#include "binding/registration.h"
+#include "ops/lookup/cpu.h"
+#include "ops/lookup/kernel.h"
+
+namespace torch_ext::ops {
+namespace {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+IndexArray index_array(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.const_data_ptr(), tensor.scalar_type() == at::kLong};
+}
+
+// The arguments that all three ops share: a matrix's pattern, and the cells to find in it.
+struct Cells {
+  Tensor indptr;
+  Tensor indices;
+  Tensor rows;
+  Tensor cols;
+  Tensor edge_ids;  // undefined if not given
+  bool sorted_indices;
+
+  [[nodiscard]] c10::SymDimVector checked_shape(const OpChecks& check) const {
+    const auto check_indices = [&](const char* name, const Tensor& tensor) {
+      check.dtype(name, tensor, kIndexDtypes);
+      check.same_device(name, tensor, "indptr", indptr);
+    };
+    check_indices("indptr", indptr);
+    check_indices("indices", indices);
+    check_indices("rows", rows);
+    check_indices("cols", cols);
+    check.rank("indptr", indptr, 1);
+    check.rank("indices", indices, 1);
+    TORCH_EXT_REQUIRE(check, holds(indptr.sym_size(0).sym_ge(1)),
+                      "indptr must have one offset more than there are rows, got none");
+    if (edge_ids.defined()) {
+      check_indices("edge_ids", edge_ids);
+      check.same_shape("edge_ids", edge_ids, "indices", indices);
+    }
+    return check.broadcast_shape("rows", rows, "cols", cols);
+  }
+
+  [[nodiscard]] Tensor find(c10::SymIntArrayRef shape, const c10::SymInt& value_count) const {
+    Tensor ids = at::empty_symint(shape, indptr.options().dtype(at::kLong));
+    if (ids.is_meta() || ids.numel() == 0) return ids;
+
+    const Tensor dense_indptr = indptr.contiguous();
+    const Tensor dense_indices = indices.contiguous();
+    const Tensor dense_edge_ids = edge_ids.defined() ? edge_ids.contiguous() : edge_ids;
+    const InOrder each_row = in_order(rows, ids.sizes());
+    const InOrder each_col = in_order(cols, ids.sizes());
+    const FindArgs args{.indptr = index_array(dense_indptr),
+                        .row_count = indptr.numel() - 1,
+                        .indices = dense_indices.const_data_ptr(),
+                        .index_dtype = dtype_of(indices.scalar_type()),
+                        .nnz = indices.numel(),
+                        .sorted_indices = sorted_indices,
+                        .edge_ids = index_array(dense_edge_ids),
+                        .value_count = value_count.expect_int(),
+                        .rows = index_array(each_row.tensor),
+                        .row_layout = each_row.layout,
+                        .cols = index_array(each_col.tensor),
+                        .col_layout = each_col.layout,
+                        .ids = ids.mutable_data_ptr<int64_t>()};
+    const auto on_cpu = [&] {
+      at::parallel_for(0, args.queries(), 512, [&](int64_t begin, int64_t end) {
+        TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, cpu::find<Index>(args, begin, end));
+      });
+    };
+    on_device_of(ids, on_cpu, [&](auto stream) { launch_find(args, stream); });
+    return ids;
+  }
+
+  void check_value_count(const OpChecks& check, const c10::SymInt& count) const {
+    TORCH_EXT_REQUIRE(check, edge_ids.defined() || holds(count.sym_eq(indices.sym_size(0))),
+                      "without edge_ids, values must have one row for each of the ",
+                      indices.sym_size(0), " indices, got ", count);
+  }
+};
+
+Tensor csr_find(const Tensor& indptr, const Tensor& indices, const Tensor& rows, const Tensor& cols,
+                const OptionalTensor& edge_ids, bool sorted_indices) {
+  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  return cells.find(cells.checked_shape(OpChecks("csr_find")), FindArgs::kNoValues);
+}
+
+void gather(const Tensor& ids, const Tensor& values, ElementBits fill, const Tensor& out) {
+  const InOrder features = in_order(values, values.sizes().slice(1));
+  const GatherArgs args{.ids = ids.const_data_ptr<int64_t>(),
+                        .count = ids.numel(),
+                        .values = features.tensor.const_data_ptr(),
+                        .dtype = dtype_of(values.scalar_type()),
+                        .value_stride = features.tensor.stride(0),
+                        .features = features.layout,
+                        .fill = fill,
+                        .out = out.mutable_data_ptr()};
+  const auto on_cpu = [&] {
+    const int64_t grain = ceil_div(4096, args.features.numel());
+    at::parallel_for(0, args.count, grain, [&](int64_t begin, int64_t end) {
+      TORCH_EXT_DISPATCH_ANY(args.dtype, T, cpu::gather<T>(args, begin, end));
+    });
+  };
+  on_device_of(out, on_cpu, [&](auto stream) { launch_gather(args, stream); });
+}
+
+Tensor csr_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& values,
+                  const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
+                  const at::Scalar& fill_value, bool sorted_indices) {
+  constexpr OpChecks kCheck("csr_lookup");
+  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  const c10::SymDimVector shape = cells.checked_shape(kCheck);
+  kCheck.dtype("values", values, kRealDtypes);
+  kCheck.same_device("values", values, "indptr", indptr);
+  TORCH_EXT_REQUIRE(kCheck, values.dim() >= 1,
+                    "values must have at least 1 dimension, got a 0-d tensor");
+  cells.check_value_count(kCheck, values.sym_size(0));
+  const ElementBits fill = kCheck.element("fill_value", fill_value, values);
+
+  c10::SymDimVector out_shape = shape;
+  out_shape.append(values.sym_sizes().begin() + 1, values.sym_sizes().end());
+  Tensor out = at::empty_symint(out_shape, values.options());
+  if (out.is_meta()) return out;
+  const Tensor ids = cells.find(shape, values.size(0));
+  if (out.numel() > 0) gather(ids, values, fill, out);
+  return out;
+}
+
+void scatter(Tensor ids, const Tensor& any_grad, const Tensor& sums) {
+  Tensor order;
+  if (ids.is_cuda() && at::globalContext().deterministicAlgorithms()) {
+    std::tie(ids, order) = ids.view(-1).sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
+  }
+  const Tensor grad = any_grad.contiguous();
+  const ScatterArgs args{.ids = ids.const_data_ptr<int64_t>(),
+                         .count = ids.numel(),
+                         .order = static_cast<const int64_t*>(data_or_null(order)),
+                         .grads = grad.const_data_ptr(),
+                         .dtype = dtype_of(grad.scalar_type()),
+                         .width = grad.numel() / ids.numel(),
+                         .sums = sums.mutable_data_ptr()};
+  const auto on_cpu = [&] {
+    const int64_t grain = grad.numel() < kStreamingGrain ? sums.size(0) : 1;
+    at::parallel_for(0, sums.size(0), grain, [&](int64_t begin, int64_t end) {
+      TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, cpu::scatter<T>(args, begin, end));
+    });
+  };
+  on_device_of(sums, on_cpu, [&](auto stream) { launch_scatter(args, stream); });
+}
+
+// The gradient of csr_lookup's values. It finds the cells again, so the forward pass keeps nothing.
+Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Tensor& grad,
+                           const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
+                           c10::SymInt value_count, bool sorted_indices) {
+  constexpr OpChecks kCheck("_csr_lookup_backward");
+  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  const c10::SymDimVector shape = cells.checked_shape(kCheck);
+  kCheck.dtype("grad", grad, kFloatDtypes);
+  kCheck.same_device("grad", grad, "indptr", indptr);
+  TORCH_EXT_REQUIRE(kCheck, starts_with(grad.sym_sizes(), shape), "grad's shape must start with ",
+                    c10::SymIntArrayRef(shape), ", got ", grad.sym_sizes());
+  cells.check_value_count(kCheck, value_count);
+
+  c10::SymDimVector out_shape{value_count};
+  out_shape.append(grad.sym_sizes().begin() + shape.size(), grad.sym_sizes().end());
+  if (grad.is_meta()) return at::empty_symint(out_shape, grad.options());
+  const Tensor sums =
+      at::zeros_symint(out_shape, grad.options().dtype(at::toOpMathType(grad.scalar_type())));
+  if (grad.numel() > 0) scatter(cells.find(shape, value_count), grad, sums);
+  return sums.to(grad.scalar_type());
+}
+
+// The two ops are linear in their float tensor, and each is the other's gradient.
+Tensor call_lookup(const Cells& cells, const Tensor& values, const at::Scalar& fill_value) {
+  static const auto op = find_op<csr_lookup>("torch_ext::csr_lookup");
+  return op.call(cells.indptr, cells.indices, values, cells.rows, cells.cols,
+                 optional_of(cells.edge_ids), fill_value, cells.sorted_indices);
+}
+
+Tensor call_backward(const Cells& cells, const Tensor& grad, const c10::SymInt& value_count) {
+  static const auto op = find_op<csr_lookup_backward>("torch_ext::_csr_lookup_backward");
+  return op.call(cells.indptr, cells.indices, grad, cells.rows, cells.cols,
+                 optional_of(cells.edge_ids), value_count, cells.sorted_indices);
+}
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+void save(AutogradContext* context, const Cells& cells) {
+  context->save_for_backward({cells.indptr, cells.indices, cells.rows, cells.cols, cells.edge_ids});
+  context->saved_data["sorted_indices"] = cells.sorted_indices;
+}
+
+Cells saved_cells(AutogradContext* context) {
+  const variable_list saved = context->get_saved_variables();
+  return {saved[0], saved[1], saved[2],
+          saved[3], saved[4], context->saved_data["sorted_indices"].toBool()};
+}
+
+struct CsrLookup : torch::autograd::Function<CsrLookup> {
+  static constexpr bool is_traceable = true;
+
+  static Tensor forward(AutogradContext* context, const Tensor& values, const Cells& cells,
+                        const at::Scalar& fill_value) {
+    save(context, cells);
+    context->saved_data["value_count"] = values.dim() > 0 ? values.sym_size(0) : 0;
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return call_lookup(cells, values, fill_value);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const c10::SymInt value_count = context->saved_data["value_count"].toSymInt();
+    return {call_backward(saved_cells(context), grads[0], value_count), {}, {}};
+  }
+};
+
+struct CsrLookupBackward : torch::autograd::Function<CsrLookupBackward> {
+  static constexpr bool is_traceable = true;
+
+  static Tensor forward(AutogradContext* context, const Tensor& grad, const Cells& cells,
+                        const c10::SymInt& value_count) {
+    save(context, cells);
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return call_backward(cells, grad, value_count);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    return {call_lookup(saved_cells(context), grads[0], 0), {}, {}};
+  }
+};
+
+// A node costs microseconds, so a call that needs none skips it.
+template <typename Node, auto Call, typename Extra>
+Tensor with_autograd(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
+                     const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
+                     Extra extra, bool sorted_indices) {
+  OpChecks("csr_lookup").no_tangent("values", floats);
+  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  if (c10::GradMode::is_enabled() && floats.requires_grad()) {
+    return Node::apply(floats, cells, extra);
+  }
+  const at::AutoDispatchBelowADInplaceOrView below;
+  return Call(cells, floats, extra);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
+  define_op<csr_find>(library,
+                      "csr_find(Tensor indptr, Tensor indices, Tensor rows, Tensor cols, "
+                      "Tensor? edge_ids=None, *, bool sorted_indices=False) -> Tensor");
+  define_op<csr_lookup, with_autograd<CsrLookup, call_lookup, const at::Scalar&>>(
+      library,
+      "csr_lookup(Tensor indptr, Tensor indices, Tensor values, Tensor rows, Tensor cols, "
+      "Tensor? edge_ids=None, *, Scalar fill_value=0, bool sorted_indices=False) -> Tensor");
+  define_op<csr_lookup_backward, with_autograd<CsrLookupBackward, call_backward, c10::SymInt>>(
+      library,
+      "_csr_lookup_backward(Tensor indptr, Tensor indices, Tensor grad, Tensor rows, Tensor cols, "
+      "Tensor? edge_ids, SymInt value_count, bool sorted_indices) -> Tensor");
+}
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,128 @@
+// Finding a column among one row's entries.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/common/bits.h"
+#include "torch_ext/kernel/access.h"
+
+namespace torch_ext::ops {
+
+inline constexpr int64_t kAbsent = -1;
+
+// The entries [begin, end) that may still hold `col`.
+struct RowQuery {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t col = 0;
+};
+
+// An aligned 32 bytes of the column array: the least that a GPU reads from memory.
+template <typename Index>
+class Sector {
+ public:
+  static constexpr int kSize = 32 / sizeof(Index);
+
+  // The sector that holds `position`.
+  TORCH_EXT_HOST_DEVICE Sector(const Index* indices, int64_t nnz, int64_t position)
+      : start_(position - static_cast<int64_t>(reinterpret_cast<uintptr_t>(indices + position) /
+                                               sizeof(Index) % kSize)) {
+    if (start_ >= 0 && start_ + kSize <= nnz) {
+      cols_ = load_pack<Index, kSize>(indices + start_);
+      return;
+    }
+    TORCH_EXT_UNROLL
+    for (int i = 0; i < kSize; ++i) {
+      cols_.at[i] = indices[lesser(greater<int64_t>(start_ + i, 0), nnz - 1)];
+    }
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t start() const { return start_; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t end() const { return start_ + kSize; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Index front() const { return cols_.at[0]; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Index back() const { return cols_.at[kSize - 1]; }
+
+  // A bit for each entry that is in the query's range.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t within(const RowQuery& query) const {
+    return (1U << lesser<int64_t>(query.end - start_, kSize)) -
+           (1U << greater<int64_t>(query.begin - start_, 0));
+  }
+
+  // A bit for each entry that is below the query's column.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t below(const RowQuery& query) const {
+    return bits_where([col = static_cast<Index>(query.col)](Index stored) { return stored < col; });
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t first_match(const RowQuery& query) const {
+    const uint32_t matches =
+        within(query) &
+        bits_where([col = static_cast<Index>(query.col)](Index stored) { return stored == col; });
+    return matches == 0 ? kAbsent : start_ + trailing_zeros(matches);
+  }
+
+ private:
+  template <typename Test>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t bits_where(const Test& test) const {
+    uint32_t bits = 0;
+    TORCH_EXT_UNROLL
+    for (int i = 0; i < kSize; ++i) bits |= (test(cols_.at[i]) ? 1U : 0U) << i;
+    return bits;
+  }
+
+  int64_t start_;
+  Pack<Index, kSize> cols_;
+};
+
+// For columns in any order.
+template <typename Index>
+TORCH_EXT_HOST_DEVICE int64_t scan_row(const Index* indices, int64_t nnz, RowQuery query) {
+  while (query.begin < query.end) {
+    const Sector<Index> sector(indices, nnz, query.begin);
+    const int64_t found = sector.first_match(query);
+    if (found != kAbsent) return found;
+    query.begin = sector.end();
+  }
+  return kAbsent;
+}
+
+// For sorted columns: a bisection by whole sectors. Columns tend to spread evenly, so once it has
+// seen some it aims where the column should be. When that has failed a few times, every second
+// step halves, which bounds the cost in any row.
+template <typename Index>
+TORCH_EXT_HOST_DEVICE int64_t bisect_row(const Index* indices, int64_t nnz, RowQuery query) {
+  constexpr int kFreeGuesses = 4;
+  const int64_t row_begin = query.begin;
+  float col_before = -1;  // the columns just outside the range; -1 until seen
+  float col_after = -1;
+  int64_t found = kAbsent;
+
+  for (int step = 0; query.begin < query.end; ++step) {
+    const int64_t size = query.end - query.begin;
+    int64_t skip = size / 2;
+    if (step > 0 && (step <= kFreeGuesses || step % 2 == 0)) {
+      const float density = col_after >= 0
+                                ? static_cast<float>(size) / (col_after - col_before)
+                                : static_cast<float>(query.begin - row_begin) / (col_before + 1);
+      const float guess = (static_cast<float>(query.col) - col_before) * density;
+      // Written so that a NaN is no guess.
+      if (guess >= 0) skip = lesser(static_cast<int64_t>(lesser(guess, 0x1p62F)), size - 1);
+    }
+
+    const Sector<Index> sector(indices, nnz, query.begin + skip);
+    const uint32_t within = sector.within(query);
+    const uint32_t below = sector.below(query) & within;
+    if (below == within) {
+      query.begin = sector.end();
+      col_before = static_cast<float>(sector.back());
+      continue;
+    }
+    found = sector.first_match(query);
+    // With nothing below in this sector, an earlier one may hold the column, or a duplicate of it.
+    if (below != 0) break;
+    query.end = sector.start();
+    col_after = static_cast<float>(sector.front());
+  }
+  return found;
+}
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,181 @@
+// The indexes that plan.h describes, each as a view of one row of keys. Both fill a table, and
+// then count the keys that are <= each probe's limit.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/search/plan.h"
+#include "ops/search/probe.h"
+#include "torch_ext/kernel/access.h"
+#include "torch_ext/kernel/bisect.h"
+
+namespace torch_ext::ops {
+
+// For keys so few that the table holds them all. The last has the table's unused slot 0.
+template <typename Key>
+class WholeTable {
+ public:
+  TORCH_EXT_HOST_DEVICE WholeTable(const SearchArgs& args, const SearchPlan& plan,
+                                   void* /*scratch*/, int64_t row)
+      : shape_(plan.table),
+        keys_(args.row<Key>(row)),
+        length_(static_cast<uint32_t>(args.length)) {}
+
+  TORCH_EXT_HOST_DEVICE void fill_table(Key* table, uint32_t first, uint32_t step) const {
+    shape_.fill(table, first, step, [&](uint32_t i) { return load_read_only(keys_ + i); });
+    if (first == 0) table[0] = keys_[length_ - 1];
+  }
+
+  template <typename Probe, int N>
+  TORCH_EXT_HOST_DEVICE void count(const Key* table, const Probe (&probes)[N],
+                                   int64_t (&counts)[N]) const {
+    uint32_t at[N];
+    shape_.count(table, probes, at);
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) counts[q] = table[0] <= probes[q].limit ? length_ : at[q];
+  }
+
+ private:
+  const TableShape& shape_;
+  const Key* keys_;
+  uint32_t length_;
+};
+
+template <typename Key>
+class Tree {
+ public:
+  TORCH_EXT_HOST_DEVICE Tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
+                             int64_t row)
+      : plan_(plan),
+        length_(args.length),
+        head_(static_cast<uint32_t>(elements_until_aligned(args.row<Key>(row), kRunAlignment))),
+        body_(args.row<Key>(row) + head_),
+        scratch_(static_cast<Key*>(scratch) + row * plan.scratch_size()) {}
+
+  // For each index below plan.scratch_size(), in any order, before anything else.
+  TORCH_EXT_HOST_DEVICE void build(uint32_t index) const {
+    int level = 0;
+    while (index >= plan_.level_start[level + 1]) ++level;
+    const int64_t runs = int64_t{index - plan_.level_start[level] + 1} << (level * kFanOutBits);
+    // Entries past the end repeat the last key, which keeps the level sorted.
+    scratch_[index] = load_read_only(body_ + lesser(runs * plan_.run_size, length_ - head_) - 1);
+  }
+
+  TORCH_EXT_HOST_DEVICE void fill_table(Key* table, uint32_t first, uint32_t step) const {
+    const Key* source = plan_.depth > 0 ? level(plan_.depth) : body_ + plan_.run_size - 1;
+    const int64_t stride = plan_.depth > 0 ? 1 : plan_.run_size;
+    plan_.table.fill(table, first, step,
+                     [&](uint32_t i) { return load_read_only(source + i * stride); });
+  }
+
+  template <typename Probe, int N>
+  TORCH_EXT_HOST_DEVICE void count(const Key* table, const Probe (&probes)[N],
+                                   int64_t (&counts)[N]) const {
+    uint32_t at[N];
+    plan_.table.count(table, probes, at);
+    TORCH_EXT_UNROLL_BY(1)
+    for (int below = plan_.depth - 1; below >= 0; --below) descend(below, probes, at);
+    search_run(probes, at, counts);
+  }
+
+ private:
+  static constexpr int kFanOutBits = fan_out_bits(sizeof(Key));
+  static constexpr int kFanOut = 1 << kFanOutBits;
+  using Node = Pack<Key, kFanOut>;
+  using Limit = Comparable<Key>;
+
+  // The node's last key is above the limit, or the search would not have come here.
+  TORCH_EXT_HOST_DEVICE static uint32_t count_in(Node node, Limit limit) {
+    uint32_t count = 0;
+#ifdef TORCH_EXT_DEVICE_PASS
+    TORCH_EXT_UNROLL
+    for (int half = kFanOut / 2; half > 0; half /= 2) {
+      const bool upper = node.at[half - 1] <= limit;
+      count += upper ? half : 0;
+      TORCH_EXT_UNROLL
+      for (int i = 0; i < half - 1; ++i) node.at[i] = upper ? node.at[half + i] : node.at[i];
+    }
+#else
+    // Those selects would be branches on a CPU.
+    for (int i = 0; i < kFanOut - 1; ++i) count += node.at[i] <= limit ? 1 : 0;
+#endif
+    return count;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t entries(int level) const {
+    return plan_.runs >> (level * kFanOutBits);
+  }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE const Key* level(int level) const {
+    return scratch_ + plan_.level_start[level];
+  }
+
+  template <typename Probe, int N>
+  TORCH_EXT_HOST_DEVICE void descend(int to_level, const Probe (&probes)[N],
+                                     uint32_t (&at)[N]) const {
+    const auto* nodes = reinterpret_cast<const Node*>(level(to_level));
+    Node loaded[N];
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) loaded[q] = load_read_only(nodes + at[q]);
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) {
+      at[q] = lesser(at[q] * kFanOut + count_in(loaded[q], probes[q].limit), entries(to_level));
+    }
+  }
+
+  // `run` is the first run whose last key is above the limit; plan_.runs means the tail.
+  template <typename Probe, int N>
+  TORCH_EXT_HOST_DEVICE void search_run(const Probe (&probes)[N], const uint32_t (&run)[N],
+                                        int64_t (&counts)[N]) const {
+    const Key* starts[N];
+    uint32_t at[N] = {};
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) {
+      starts[q] = body_ + uint64_t{lesser(run[q], plan_.runs - 1)} * plan_.run_size;
+    }
+
+    const uint32_t leaf_size = plan_.run_size >= kFanOut ? kFanOut : 1;
+    for (uint32_t step = plan_.run_size / 2; step >= leaf_size; step /= 2) {
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        at[q] += load_read_only(starts[q] + (at[q] + step - 1)) <= probes[q].limit ? step : 0;
+      }
+    }
+    if (leaf_size > 1) {
+      Node loaded[N];
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        loaded[q] = load_read_only(reinterpret_cast<const Node*>(starts[q] + at[q]));
+      }
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) at[q] += count_in(loaded[q], probes[q].limit);
+    }
+
+    bool at_an_end = false;
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) {
+      counts[q] = static_cast<int64_t>(uint64_t{run[q]} * plan_.run_size + (head_ + at[q]));
+      at_an_end |= run[q] == plan_.runs || (run[q] | at[q]) == 0;
+    }
+    if (!at_an_end) return;
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) {
+      const bool in_tail = run[q] == plan_.runs;
+      if (in_tail || counts[q] == head_) counts[q] = search_end(in_tail, probes[q].limit);
+    }
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search_end(bool tail, Limit limit) const {
+    const int64_t first = tail ? head_ + int64_t{plan_.runs} * plan_.run_size : 0;
+    const Key* keys = body_ - head_ + first;
+    const auto size = static_cast<uint32_t>(tail ? length_ - first : head_);
+    return first + partition_point(0U, size, [&](uint32_t i) { return keys[i] <= limit; });
+  }
+
+  const SearchPlan& plan_;
+  int64_t length_;
+  uint32_t head_;
+  const Key* body_;
+  Key* scratch_;
+};
+
+}  // namespace torch_ext::ops

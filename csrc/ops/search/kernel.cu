@@ -1,0 +1,146 @@
+#include "ops/search/kernel.h"
+
+#include "ops/common/tiles.h"
+#include "ops/search/index.h"
+#include "ops/search/queries.h"
+#include "torch_ext/launch/launch.h"
+
+namespace torch_ext::ops {
+namespace {
+
+// Queries a thread where arithmetic is the cost. Where misses are, one is better: more would evict
+// each other's lines from L1.
+constexpr int kSideBySide = SearchPlan::kLargestTile / kLanes;
+
+// A large table leaves room for one block an SM, which must then hide all latency.
+constexpr int kLargestBlock = 1024;
+
+// A last tile moves back to end at `end`, and answers some queries twice. That is cheaper than
+// bounds checks in every tile.
+template <int N>
+__device__ int64_t first_query(int64_t tile, int64_t end) {
+  return lesser(tile, end - Tiles<N>::kItems) + lane_id();
+}
+
+template <typename Key>
+__global__ void bisect_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args) {
+  for (const int64_t i : grid_stride(args.queries())) {
+    Queries<Key, 1, 1>(args, i).template answer_by_bisection<int64_t>();
+  }
+}
+
+template <typename Key>
+__global__ void bisect_short_rows_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args) {
+  for (const int64_t tile : Tiles<kSideBySide>::of_warp(args.queries())) {
+    Queries<Key, kSideBySide, kLanes>(args, first_query<kSideBySide>(tile, args.queries()))
+        .template answer_by_bisection<uint32_t>();
+  }
+}
+
+template <typename Key>
+__global__ void build_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args,
+                             TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
+                             Divisor row_size) {
+  for (const int64_t i : grid_stride(args.rows * row_size.value())) {
+    const int64_t row = row_size.divide(i);
+    Tree<Key>(args, plan, scratch, row).build(static_cast<uint32_t>(i - row * row_size.value()));
+  }
+}
+
+// A block takes `share` consecutive tiles, and fills its table again when it comes to a new row.
+template <typename Key, typename Index, int N>
+__global__ void __launch_bounds__(kLargestBlock)
+    index_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args,
+                 TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
+                 Divisor tiles_per_row, int64_t share) {
+  extern __shared__ Pack<char> shared[];
+  auto* table = reinterpret_cast<Key*>(shared);
+  const int64_t begin = blockIdx.x * share;
+  const int64_t end = lesser(begin + share, args.rows * tiles_per_row.value());
+
+  for (int64_t row = tiles_per_row.divide(begin); row * tiles_per_row.value() < end; ++row) {
+    const Index index(args, plan, scratch, row);
+    __syncthreads();
+    index.fill_table(table, threadIdx.x, blockDim.x);
+    __syncthreads();
+
+    const int64_t row_tile = row * tiles_per_row.value();
+    const int64_t row_start = row * args.per_row.value();
+    const int64_t from = row_start + greater<int64_t>(begin - row_tile, 0) * Tiles<N>::kItems;
+    const int64_t row_end = row_start + args.per_row.value();
+    const int64_t until = lesser(row_start + (end - row_tile) * Tiles<N>::kItems, row_end);
+    for (const int64_t tile :
+         StridedRange(from + threadIdx.x / kLanes * Tiles<N>::kItems, until, blockDim.x * N)) {
+      Queries<Key, N, kLanes>(args, first_query<N>(tile, row_end))
+          .answer_by_index(row, index, table);
+    }
+  }
+}
+
+template <typename Key, typename Index, int N>
+void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
+                  StreamHandle stream) {
+  const int64_t tiles_per_row = ceil_div(args.per_row.value(), Tiles<N>::kItems);
+  const int64_t tiles = args.rows * tiles_per_row;
+  // Enough threads for a row's queries, and to fill the table in one round of loads.
+  const int64_t wanted = std::max<int64_t>(tiles_per_row * kLanes, plan.table.slots() / 8);
+  const auto block = static_cast<int>(
+      std::clamp<int64_t>(detail::ceil_power_of_two(wanted), 2 * kLanes, kLargestBlock));
+
+  const auto kernel = index_kernel<Key, Index, N>;
+  LaunchConfig config = Vectorized(args.rows * std::max<int64_t>(tiles_per_row * kLanes, block))
+                            .block_range(block, block)
+                            .shared_bytes(plan.table.slots() * int64_t{sizeof(Key)})
+                            .resident()
+                            .plan(kernel);
+  const int64_t share = ceil_div(tiles, config.grid);
+  config.grid = ceil_div(tiles, share);
+  launch(kernel, config, stream, args, plan, scratch, Divisor(tiles_per_row), share);
+}
+
+template <typename Key>
+void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratch,
+                    StreamHandle stream) {
+  const DeviceLimits& device = device_limits();
+  const bool fills_device =
+      args.queries() >= int64_t{kSideBySide} * kLargestBlock * device.sm_count;
+  switch (plan.method) {
+    case SearchMethod::kBisection:
+      if (fills_device && args.length <= 4 * SearchPlan::kLargestTile) {
+        launch(bisect_short_rows_kernel<Key>, Tiles<kSideBySide>::policy(args.queries()), stream,
+               args);
+      } else {
+        launch(bisect_kernel<Key>, Vectorized(args.queries()), stream, args);
+      }
+      return;
+    case SearchMethod::kWholeTable:
+      launch_index<Key, WholeTable<Key>, kSideBySide>(args, plan, scratch, stream);
+      return;
+    case SearchMethod::kTree:
+      if (plan.depth > 0) {
+        launch(build_kernel<Key>, Vectorized(args.rows * plan.scratch_size()), stream, args, plan,
+               scratch, Divisor(plan.scratch_size()));
+      }
+      if (fills_device && args.length <= 4 * args.per_row.value()) {
+        launch_index<Key, Tree<Key>, kSideBySide>(args, plan, scratch, stream);
+      } else {
+        launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
+      }
+      return;
+  }
+}
+
+}  // namespace
+
+SearchMachine gpu_search_machine() {
+  const DeviceLimits& device = device_limits();
+  return {device.sm_count, detail::floor_power_of_two(device.shared_per_block_opt_in),
+          device.l2_bytes, int64_t{1024} * device.sm_count};
+}
+
+void launch_search(const SearchArgs& args, const SearchPlan& plan, void* scratch,
+                   StreamHandle stream) {
+  TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, launch_for_key<Key>(args, plan, scratch, stream));
+}
+
+}  // namespace torch_ext::ops

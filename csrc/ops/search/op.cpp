@@ -1,0 +1,235 @@
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include <optional>
+
+#include "binding/checks.h"
+#include "binding/hand_over.h"
+#include "binding/registration.h"
+#include "ops/search/cpu.h"
+#include "ops/search/kernel.h"
+
+namespace torch_ext::ops {
+namespace {
+
+using at::Tensor;
+
+// The bits of magnitude that a dtype holds exactly.
+int digits(DType dtype) {
+  switch (dtype) {
+    case DType::kBool:
+      return 1;
+    case DType::kFloat16:
+      return 11;
+    case DType::kBFloat16:
+      return 8;
+    default:
+      TORCH_EXT_DISPATCH_KEY(dtype, T, return std::numeric_limits<T>::digits);
+  }
+}
+
+// Whether the dtype that PyTorch would promote both to holds every value of each.
+bool widen_exactly(at::ScalarType a, at::ScalarType b) {
+  if (at::isFloatingType(a)) std::swap(a, b);
+  if (at::isFloatingType(a)) return true;
+  if (at::isFloatingType(b)) return digits(dtype_of(a)) <= digits(dtype_of(b));
+  return !(a == at::kUInt64 && at::isSignedType(b)) && !(b == at::kUInt64 && at::isSignedType(a));
+}
+
+// The op, and what it calls its two tensors.
+struct Names {
+  OpChecks check;
+  const char* keys;
+  const char* values;
+};
+
+void check_keys(const Names& names, const Tensor& keys, bool out_int32) {
+  names.check.dtype(names.keys, keys, kComputeDtypes);
+  TORCH_EXT_REQUIRE(names.check, keys.dim() >= 1, names.keys,
+                    " must have at least 1 dimension, got a 0-d tensor");
+  TORCH_EXT_REQUIRE(names.check, !out_int32 || holds(keys.sym_size(-1).sym_le(INT32_MAX)),
+                    "out_int32 allows at most ", INT32_MAX, " keys, got ", keys.sym_size(-1));
+}
+
+void check_values(const Names& names, const Tensor& keys, const Tensor& values) {
+  const OpChecks& check = names.check;
+  check.dtype(names.values, values, kComputeDtypes);
+  check.same_device(names.values, values, names.keys, keys);
+  TORCH_EXT_REQUIRE(check, widen_exactly(keys.scalar_type(), values.scalar_type()), names.keys,
+                    " has dtype ", dtype_text(keys), " and ", names.values, " has dtype ",
+                    dtype_text(values), ", and promoting them would round; cast one of them first");
+  if (keys.dim() == 1) return;
+  const bool same_batch =
+      values.dim() == keys.dim() &&
+      starts_with(values.sym_sizes(), keys.sym_sizes().slice(0, keys.dim() - 1));
+  TORCH_EXT_REQUIRE(check, same_batch, names.values, " must match ", names.keys,
+                    " in all but the last dimension, got shapes ", values.sym_sizes(), " and ",
+                    keys.sym_sizes());
+}
+
+// Contiguous keys. Rows that are all the same memory count as one.
+Tensor distinct_rows(const Tensor& keys) {
+  bool repeated = keys.dim() > 1;
+  for (int64_t dim = 0; dim + 1 < keys.dim(); ++dim) {
+    repeated &= keys.size(dim) == 1 || keys.stride(dim) == 0;
+  }
+  return (repeated ? keys.as_strided({keys.size(-1)}, {keys.stride(-1)}) : keys).contiguous();
+}
+
+DType key_dtype_of(const Tensor& tensor) {
+  return tensor.scalar_type() == at::kBool ? DType::kUInt8 : dtype_of(tensor.scalar_type());
+}
+
+Tensor scratch_for(const SearchArgs& args, const SearchPlan& plan, const Tensor& keys) {
+  if (plan.scratch_size() == 0) return {};
+  return at::empty({args.rows, plan.scratch_size()}, keys.options());
+}
+
+void search_on_cpu(const SearchArgs& args, const Tensor& keys) {
+  const SearchPlan plan = plan_search(args, cpu::search_machine(at::get_num_threads()));
+  const Tensor scratch = scratch_for(args, plan, keys);
+  void* levels = data_or_null(scratch);
+  TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, {
+    at::parallel_for(0, args.rows * plan.scratch_size(), 4096, [&](int64_t begin, int64_t end) {
+      cpu::build<Key>(args, plan, levels, begin, end);
+    });
+    at::parallel_for(0, args.queries(), 256, [&](int64_t begin, int64_t end) {
+      cpu::search<Key>(args, plan, levels, begin, end);
+    });
+  });
+}
+
+// For checked arguments.
+Tensor search(SearchKind kind, const Tensor& sorted, const Tensor& any_values, bool out_int32) {
+  Tensor results = at::empty_symint(any_values.sym_sizes(),
+                                    any_values.options().dtype(out_int32 ? at::kInt : at::kLong));
+  if (results.is_meta() || results.numel() == 0) return results;
+
+  const Tensor keys = distinct_rows(sorted);
+  const Tensor values = any_values.contiguous();
+  const int64_t per_row = keys.dim() == 1 ? values.numel() : values.size(-1);
+  const SearchArgs args{.kind = kind,
+                        .keys = keys.const_data_ptr(),
+                        .key_dtype = key_dtype_of(keys),
+                        .rows = values.numel() / per_row,
+                        .length = keys.size(-1),
+                        .values = values.const_data_ptr(),
+                        .value_dtype = key_dtype_of(values),
+                        .per_row = Divisor(per_row),
+                        .results = results.mutable_data_ptr(),
+                        .int32_results = out_int32};
+  on_device_of(
+      results, [&] { search_on_cpu(args, keys); },
+      [&](auto stream) {
+        const SearchPlan plan = plan_search(args, gpu_search_machine());
+        const Tensor scratch = scratch_for(args, plan, keys);
+        launch_search(args, plan, data_or_null(scratch), stream);
+      });
+  return results;
+}
+
+template <SearchKind Kind>
+Tensor bound(const Tensor& sorted, const Tensor& values, bool out_int32) {
+  constexpr const char* kOps[] = {"lower_bound", "upper_bound", "binary_search"};
+  const Names names{OpChecks(kOps[static_cast<int>(Kind)]), "sorted", "values"};
+  check_keys(names, sorted, out_int32);
+  check_values(names, sorted, values);
+  return search(Kind, sorted, values, out_int32);
+}
+
+// The drop-ins also take a Python number. An integer compares exactly. A float means the nearest
+// value of the keys' own float dtype, as in PyTorch, so that 0.1 finds a float32 0.1.
+Tensor checked_values(const Names& names, const Tensor& keys, const at::Scalar& value) {
+  names.check.rank(names.keys, keys, 1);
+  TORCH_EXT_REQUIRE(names.check, !value.isComplex(), names.values,
+                    " must be real, got a complex number");
+  if (keys.is_meta()) return at::empty({}, keys.options());
+
+  double number = value.toDouble();
+  if (value.isFloatingPoint() && keys.is_floating_point()) {
+    TORCH_EXT_DISPATCH_FLOAT(dtype_of(keys.scalar_type()), T,
+                             number = static_cast<T>(static_cast<Accumulator<T>>(number)));
+  }
+  // A double compares exactly with any key, but does not hold every 64-bit integer.
+  const bool is_unsigned = value.type() == at::kUInt64;
+  const bool as_key =
+      !value.isFloatingPoint() &&
+      (keys.scalar_type() == at::kUInt64 ? number >= 0
+                                         : keys.scalar_type() == at::kLong && !is_unsigned);
+  return as_key ? at::scalar_tensor(value, keys.options())
+                : at::scalar_tensor(number, keys.options().dtype(at::kDouble));
+}
+
+const Tensor& checked_values(const Names& names, const Tensor& keys, const Tensor& values) {
+  check_values(names, keys, values);
+  return values;
+}
+
+Tensor apply_sorter(const OpChecks& check, const Tensor& keys, const Tensor& sorter) {
+  check.dtype("sorter", sorter, kIndexDtypes);
+  check.same_device("sorter", sorter, "sorted_sequence", keys);
+  check.same_shape("sorter", sorter, "sorted_sequence", keys);
+  if (keys.is_meta()) return keys;
+  // gather has no kernels for the wide unsigned dtypes.
+  const at::ScalarType dtype = keys.scalar_type();
+  const at::ScalarType moved = dtype == at::kUInt16   ? at::kShort
+                               : dtype == at::kUInt32 ? at::kInt
+                               : dtype == at::kUInt64 ? at::kLong
+                                                      : dtype;
+  return keys.detach().view(moved).gather(-1, sorter.to(at::kLong)).view(dtype);
+}
+
+SearchKind kind_of(bool right) { return right ? SearchKind::kUpperBound : SearchKind::kLowerBound; }
+
+template <typename Values>
+Tensor searchsorted(const Tensor& keys, const Values& input, bool out_int32, bool right,
+                    std::optional<c10::string_view> side, const std::optional<Tensor>& sorter) {
+  const Names names{OpChecks("searchsorted"), "sorted_sequence", "input"};
+  if (side.has_value()) {
+    TORCH_EXT_REQUIRE(names.check, *side == "left" || *side == "right",
+                      "side must be 'left' or 'right', got '", *side, "'");
+    TORCH_EXT_REQUIRE(names.check, !right || *side == "right",
+                      "side='left' contradicts right=True");
+    right = *side == "right";
+  }
+  check_keys(names, keys, out_int32);
+  const Tensor& values = checked_values(names, keys, input);
+  return search(kind_of(right), is_given(sorter) ? apply_sorter(names.check, keys, *sorter) : keys,
+                values, out_int32);
+}
+
+template <typename Values>
+Tensor bucketize(const Values& input, const Tensor& boundaries, bool out_int32, bool right) {
+  const Names names{OpChecks("bucketize"), "boundaries", "input"};
+  names.check.rank("boundaries", boundaries, 1);
+  check_keys(names, boundaries, out_int32);
+  return search(kind_of(right), boundaries, checked_values(names, boundaries, input), out_int32);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
+  define_op<bound<SearchKind::kLowerBound>>(
+      library, "lower_bound(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
+  define_op<bound<SearchKind::kUpperBound>>(
+      library, "upper_bound(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
+  define_op<bound<SearchKind::kExact>>(
+      library, "binary_search(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
+  define_op<searchsorted<Tensor>>(
+      library,
+      "searchsorted(Tensor sorted_sequence, Tensor input, *, bool out_int32=False, "
+      "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor");
+  define_op<searchsorted<at::Scalar>>(
+      library,
+      "searchsorted.Scalar(Tensor sorted_sequence, Scalar input, *, bool out_int32=False, "
+      "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor");
+  define_op<bucketize<Tensor>>(library,
+                               "bucketize(Tensor input, Tensor boundaries, *, "
+                               "bool out_int32=False, bool right=False) -> Tensor");
+  define_op<bucketize<at::Scalar>>(library,
+                                   "bucketize.Scalar(Scalar input, Tensor boundaries, *, "
+                                   "bool out_int32=False, bool right=False) -> Tensor");
+}
+
+}  // namespace torch_ext::ops

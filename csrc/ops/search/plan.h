@@ -1,0 +1,112 @@
+// Chooses how to search, from sizes alone. With enough queries it pays to index each row of keys:
+//
+//   table    the top level, in shared memory (table.h)
+//   levels   in scratch; each has every 8th entry of the one below (4th for 8-byte keys)
+//   level 0  the last key of each run
+//   keys     head | run | run | ... | run | tail
+//
+// A node of a level is one 32-byte memory sector. So a cache miss buys three halvings, where in a
+// bisection it buys one. docs/architecture.md has the measurements behind the thresholds.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/search/args.h"
+#include "ops/search/table.h"
+#include "torch_ext/kernel/pack.h"
+
+namespace torch_ext::ops {
+
+// Runs start on a multiple of this many bytes; the head is what comes before.
+inline constexpr int kRunAlignment = 128;
+
+TORCH_EXT_HOST_DEVICE constexpr int fan_out_bits(int key_bytes) { return key_bytes == 8 ? 2 : 3; }
+
+// What the plan needs to know of a GPU or a CPU.
+struct SearchMachine {
+  int64_t workers;       // SMs or threads, each of which fills a table of its own
+  int64_t table_bytes;   // the most that one may take
+  int64_t cache_bytes;   // of the last level
+  int64_t tree_queries;  // with fewer, building levels costs more than it saves
+};
+
+enum class SearchMethod : uint8_t { kBisection, kWholeTable, kTree };
+
+struct SearchPlan {
+  static constexpr int kMaxDepth = 12;
+  // An index answers whole tiles of queries, so it needs this many a row.
+  static constexpr int kLargestTile = 128;
+
+  SearchMethod method = SearchMethod::kBisection;
+  TableShape table;
+  uint32_t run_size = 0;
+  uint32_t runs = 0;
+  int depth = 0;  // levels under the table. At 0 the table is filled straight from the keys.
+  uint32_t level_start[kMaxDepth + 2] = {};
+
+  // In keys, for each row.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t scratch_size() const {
+    return level_start[depth + 1];
+  }
+};
+
+inline SearchPlan plan_tree(const SearchArgs& args, int64_t run_size, int64_t table_slots) {
+  const int key_bytes = dtype_size(args.key_dtype);
+  const int bits = fan_out_bits(key_bytes);
+  const bool same_heads = args.rows == 1 || args.length * key_bytes % kRunAlignment == 0;
+  const int64_t longest_head =
+      same_heads ? elements_until_aligned(static_cast<const char*>(args.keys), kRunAlignment)
+                 : kRunAlignment - 1;
+
+  SearchPlan plan;
+  plan.method = SearchMethod::kTree;
+  plan.run_size = static_cast<uint32_t>(run_size);
+  // The tail is never empty, so that 2^k keys need no table of twice the size.
+  plan.runs = static_cast<uint32_t>((args.length - longest_head / key_bytes - 1) / run_size);
+  while ((plan.runs >> (plan.depth * bits)) >= table_slots) ++plan.depth;
+  plan.table = TableShape(plan.runs >> (plan.depth * bits));
+  for (int level = 0; plan.depth > 0 && level <= plan.depth; ++level) {
+    const uint32_t nodes = (plan.runs >> ((level + 1) * bits)) + 1;
+    plan.level_start[level + 1] = plan.level_start[level] + (nodes << bits);
+  }
+  return plan;
+}
+
+inline int64_t choose_run_size(const SearchArgs& args, const SearchMachine& machine) {
+  const int64_t key_bytes = dtype_size(args.key_dtype);
+  int64_t run_size = int64_t{1} << fan_out_bits(static_cast<int>(key_bytes));
+  // Building reads a sector for each run, so there must be several queries a run to repay it.
+  while (args.length / run_size > args.per_row.value() / 4) run_size *= 2;
+  // A level that falls out of the cache costs a miss, as the longer run does, and must be built.
+  while (args.length / run_size * key_bytes > machine.cache_bytes / 4 &&
+         run_size * key_bytes < kRunAlignment) {
+    run_size *= 2;
+  }
+  // Entries are numbered in 32 bits.
+  while (args.length / run_size > (1 << 28)) run_size *= 2;
+  return run_size;
+}
+
+inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machine) {
+  const int64_t per_row = args.per_row.value();
+  if (per_row < SearchPlan::kLargestTile || args.length < 2) return {};
+
+  // A table is worth filling in proportion to the queries that will use it.
+  const int64_t per_table = std::min(per_row, args.queries() / machine.workers);
+  const int64_t most_slots =
+      std::min<int64_t>(1 << 15, machine.table_bytes / dtype_size(args.key_dtype));
+  int64_t slots = args.rows <= machine.workers ? most_slots / 8 : 1;
+  while (slots < 8 * per_table && slots < most_slots) slots *= 2;
+
+  if (args.length <= slots) {
+    SearchPlan plan;
+    plan.method = SearchMethod::kWholeTable;
+    plan.table = TableShape(static_cast<uint32_t>(args.length - 1));
+    return plan;
+  }
+  if (args.queries() < machine.tree_queries) return {};
+  return plan_tree(args, args.length <= 2 * slots ? 2 : choose_run_size(args, machine), slots);
+}
+
+}  // namespace torch_ext::ops

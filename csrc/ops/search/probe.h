@@ -1,0 +1,71 @@
+// One comparison for all three searches and every mix of dtypes. A value becomes a limit in the
+// keys' own type, and a search counts the keys that are <= it. NaN keys never are: they sort last.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "torch_ext/kernel/dispatch.h"
+
+namespace torch_ext::ops {
+
+// The register type in which keys are compared.
+template <typename Key>
+using Comparable = decltype(+Accumulator<Key>{});
+
+template <typename T>
+struct Probe {
+  T limit;
+  // Two answers have no limit that gives them: before the lowest integer, and after the NaNs.
+  bool off_scale;
+
+  // Counts the keys below `value`, and those equal to it unless `strict`.
+  TORCH_EXT_HOST_DEVICE static Probe of(T value, bool strict) {
+    if constexpr (kIsFloat) {
+      return {strict ? predecessor(value) : value, !strict && value != value};
+    } else {
+      const auto limit = static_cast<T>(static_cast<std::make_unsigned_t<T>>(value) - strict);
+      return {limit, limit > value};
+    }
+  }
+
+  // The same for a value that T may not hold. Converting the keys instead would read them all.
+  TORCH_EXT_HOST_DEVICE static Probe of_any(double value, bool strict) {
+    if constexpr (!kIsFloat) {
+      constexpr double kPastHighest = 2.0 * static_cast<double>((kHighest >> 1) + 1);
+      if (value < static_cast<double>(kLowest)) return {kLowest, true};
+      if (!(value < kPastHighest)) return {kHighest, false};
+    }
+    // No T lies between the value and its conversion.
+    const auto converted = static_cast<T>(value);
+    const auto back = static_cast<double>(converted);
+    return of(converted, back > value || (strict && !(back < value)));
+  }
+
+  TORCH_EXT_HOST_DEVICE static int64_t off_scale_answer(int64_t length) {
+    return kIsFloat ? length : 0;
+  }
+
+ private:
+  static constexpr bool kIsFloat = std::is_floating_point_v<T>;
+  static constexpr T kLowest = std::numeric_limits<T>::lowest();
+  static constexpr T kHighest = std::numeric_limits<T>::max();
+  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  static constexpr T kLeastNormal = std::numeric_limits<T>::min();
+
+  // The float just before in sort order: +inf for NaN, and for -inf a NaN, which no key is <=.
+  TORCH_EXT_HOST_DEVICE static T predecessor(T value) {
+    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+    const auto bits = bit_cast<Bits>(value);
+    const T before = bit_cast<T>(value > 0 ? bits - 1 : (bits | kSign) + 1);
+#ifndef TORCH_EXT_DEVICE_PASS
+    // Under torch.set_flush_denormal, the value just before 0 compares equal to it.
+    if (before == value) return -kLeastNormal;
+#endif
+    return value != value ? kInfinity : before;
+  }
+};
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,118 @@
+// Answering queries, the same on the CPU and the GPU.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/search/args.h"
+#include "ops/search/probe.h"
+#include "torch_ext/kernel/access.h"
+
+namespace torch_ext::ops {
+
+// The N queries first, first + Spacing, ... that one thread answers side by side, so that their
+// loads overlap.
+template <typename Key, int N, int Spacing>
+class Queries {
+ public:
+  TORCH_EXT_HOST_DEVICE Queries(const SearchArgs& args, int64_t first)
+      : args_(args), first_(first) {
+    load_probes(args.kind != SearchKind::kUpperBound);
+  }
+
+  // For queries of one row.
+  template <typename Index>
+  TORCH_EXT_HOST_DEVICE void answer_by_index(int64_t row, const Index& index, const Key* table) {
+    int64_t counts[N];
+    index.count(table, probes_, counts);
+    finish(counts, [&](int) { return args_.row<Key>(row); });
+  }
+
+  // Every query takes the same steps, so there is no branch to diverge or mispredict.
+  template <typename Position>
+  TORCH_EXT_HOST_DEVICE void answer_by_bisection() {
+    const Key* rows[N];
+    Position at[N] = {};
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) rows[q] = args_.row<Key>(0);
+    if (args_.rows > 1) {
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q)
+        rows[q] = args_.row<Key>(args_.per_row.divide(first_ + q * Spacing));
+    }
+    TORCH_EXT_UNROLL_BY(1)
+    for (auto left = static_cast<Position>(args_.length); left > 0; left /= 2) {
+      const Position step = left - left / 2;
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        const Position next = at[q] + step;
+        at[q] = load_read_only(rows[q] + next - 1) <= probes_[q].limit ? next : at[q];
+      }
+    }
+    int64_t counts[N];
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) counts[q] = at[q];
+    finish(counts, [&](int q) { return rows[q]; });
+  }
+
+ private:
+  using Limit = Comparable<Key>;
+
+  template <typename Value, typename Wide>
+  TORCH_EXT_HOST_DEVICE void load_values(Wide (&values)[N]) const {
+    const Value* source = static_cast<const Value*>(args_.values) + first_;
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) values[q] = static_cast<Wide>(load_streaming(source + q * Spacing));
+  }
+
+  TORCH_EXT_HOST_DEVICE void load_probes(bool strict) {
+    if (args_.value_dtype == args_.key_dtype) {
+      Limit values[N];
+      load_values<Key>(values);
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of(values[q], strict);
+      return;
+    }
+    // A double holds every value of the dtype pairs that the ops accept, except 64-bit integers
+    // past 2^53, and those lie beyond all narrower integer keys however they round.
+    double values[N] = {};
+    switch (args_.value_dtype) { TORCH_EXT_DETAIL_ANY_CASES(Value, load_values<Value>(values)) }
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of_any(values[q], strict);
+  }
+
+  template <typename RowOf>
+  TORCH_EXT_HOST_DEVICE void finish(int64_t (&counts)[N], const RowOf& row_of) {
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) {
+      if (probes_[q].off_scale) counts[q] = Probe<Limit>::off_scale_answer(args_.length);
+    }
+    if (args_.kind == SearchKind::kExact && args_.length > 0) {
+      // The key at the lower bound is >= the value, so it is equal if it is also <=.
+      load_probes(false);
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        const Key key = load_read_only(row_of(q) + lesser(counts[q], args_.length - 1));
+        if (probes_[q].off_scale || !(key <= probes_[q].limit)) counts[q] = args_.length;
+      }
+    }
+    if (args_.int32_results) {
+      store<int32_t>(counts);
+    } else {
+      store<int64_t>(counts);
+    }
+  }
+
+  template <typename Result>
+  TORCH_EXT_HOST_DEVICE void store(const int64_t (&counts)[N]) const {
+    Result* results = static_cast<Result*>(args_.results) + first_;
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q)
+      store_streaming(results + q * Spacing, static_cast<Result>(counts[q]));
+  }
+
+  const SearchArgs& args_;
+  int64_t first_;
+  Probe<Limit> probes_[N];
+};
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,87 @@
+"""Tensors for tests: random ones of every dtype, and the same values laid out awkwardly."""
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
+INTEGERS += [torch.uint8, torch.uint16, torch.uint32, torch.uint64]
+FLOAT8S = [torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+def name_of(value):
+    return str(value).removeprefix("torch.")
+
+
+class Call:
+    """The arguments of one call."""
+
+    def __init__(self, *args, **kwargs):
+        self.args, self.kwargs = args, kwargs
+
+    def __call__(self, function):
+        return function(*self.args, **self.kwargs)
+
+    def map(self, change):
+        args, kwargs = tree_map_only(torch.Tensor, change, (self.args, self.kwargs))
+        return Call(*args, **kwargs)
+
+    def to(self, device):
+        return self.map(lambda tensor: tensor.to(device, copy=True))
+
+    def tensors(self):
+        return [leaf for leaf in tree_leaves((self.args, self.kwargs)) if torch.is_tensor(leaf)]
+
+
+def numbers(shape, dtype, span=200):
+    """Whole numbers from about `span` different ones, as far as the dtype goes."""
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    low = int(max(limits.min, -span // 2))
+    return torch.randint(low, int(min(limits.max, low + span)) + 1, shape).to(dtype)
+
+
+def sorted_numbers(shape, dtype, span=200):
+    return numbers(shape, dtype, span).double().sort().values.to(dtype)
+
+
+def random_csr(lengths, cols, *, sort, dtype=torch.int64):
+    """(indptr, indices) with rows of these lengths. Rows may hold duplicates."""
+    lengths = torch.as_tensor(lengths, dtype=torch.long)
+    row = torch.repeat_interleave(lengths)
+    col = torch.randint(cols, row.shape)
+    if sort:
+        col = (row * cols + col).sort().values % cols
+    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).to(dtype), col.to(dtype)
+
+
+def _surrounded(shape, like):
+    # A byte pattern that changes the answer if an op reads it: NaN, or a negative index.
+    filler = 0 if like.element_size() == 1 else -1
+    raw = torch.full((*shape, like.element_size()), filler, dtype=torch.int8, device=like.device)
+    return raw.view(like.dtype).squeeze(-1)
+
+
+def strided(tensor):
+    return _surrounded((*tensor.shape, 3), tensor)[..., 1].copy_(tensor)
+
+
+def at_odd_offset(tensor):
+    return _surrounded((tensor.numel() + 2,), tensor)[1:-1].view(tensor.shape).copy_(tensor)
+
+
+def transposed(tensor):
+    dims = list(reversed(range(tensor.dim())))
+    return tensor.permute(dims).contiguous().permute(dims)
+
+
+def padded(tensor):
+    """No two dimensions can be merged."""
+    whole = _surrounded([size + 1 for size in tensor.shape], tensor)
+    return whole[tuple(slice(1, None) for _ in tensor.shape)].copy_(tensor)
+
+
+AWKWARD_FORMS = [strided, at_odd_offset, transposed, padded]
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=0, equal_nan=True)

@@ -1,0 +1,100 @@
+"""Small inputs that similar libraries have got wrong. The huge ones are in test_large.py."""
+
+from math import inf, nan
+
+import pytest
+import torch
+
+import torch_ext
+
+
+@pytest.fixture
+def t(device):
+    return lambda values, dtype=None: torch.tensor(values, dtype=dtype, device=device)
+
+
+def test_nan_sorts_last(t, mode):
+    found = mode(torch_ext.lower_bound)(t([2, 5, nan, nan]), t([3, 7, inf, nan]))
+    assert found.tolist() == [1, 2, 2, 2]
+
+
+def test_keys_at_an_offset(t, mode):
+    assert mode(torch_ext.upper_bound)(t([0, 4, 9, 15])[1:], t([3, 4, 10])).tolist() == [0, 1, 2]
+
+
+def test_binary_search_gives_the_first_match_or_the_length(t, mode):
+    assert mode(torch_ext.binary_search)(t([1, 3, 3, 3, 7]), t([3, 4, 0])).tolist() == [1, 5, 5]
+
+
+def test_binary_search_below_all_unsigned_keys(t, mode):
+    assert mode(torch_ext.binary_search)(t([5, 6, 7], torch.uint8), t(1, torch.uint8)).item() == 3
+
+
+def test_inexact_promotion_is_refused(t, mode):
+    with pytest.raises(RuntimeError, match="has dtype float16 and values has dtype int32"):
+        mode(torch_ext.binary_search)(t(range(30), torch.half), t([8193, 8194], torch.int32))
+
+
+def test_out_may_be_a_column(t, mode):
+    matrix = t([[-7, -7], [-7, -7]])
+    mode(torch_ext.searchsorted)(t([10, 20, 30]), t([15, 30]), out=matrix[:, 0])
+    assert matrix.tolist() == [[1, -7], [2, -7]]
+
+
+def test_no_queries(t, mode):
+    none = t([], torch.long)
+    assert mode(torch_ext.csr_find)(t([0, 1]), t([0]), none, none).shape == (0,)
+    assert mode(torch_ext.csr_lookup)(t([0, 1]), t([0]), t([[1.0, 2]]), none, none).shape == (0, 2)
+
+
+@pytest.mark.parametrize("name", ["lower_bound", "upper_bound", "binary_search"])
+def test_no_keys(name, t, mode):
+    assert mode(getattr(torch_ext, name))(t([]), t([-1, nan, 1])).tolist() == [0, 0, 0]
+
+
+# On a GPU this is a device assert: see test_cuda.py.
+@pytest.mark.parametrize("row", [3, -1])
+def test_a_row_out_of_range_is_named(row, mode):
+    t = torch.tensor
+    with pytest.raises(IndexError, match=f"row {row} is out of range for 3 rows"):
+        mode(torch_ext.csr_find)(t([0, 1, 1, 2]), t([4, 5]), t([0, row]), t([4, 4]))
+
+
+def test_ids_never_pass_through_a_float(t, mode):
+    found = mode(torch_ext.csr_find)(t([0, 1]), t([4]), t([0]), t([4]), t([16_777_217]))
+    assert found.tolist() == [16_777_217]
+
+
+def test_lookup_keeps_half_values(t, mode):
+    found = mode(torch_ext.csr_lookup)(t([0, 1]), t([4]), t([1.5], torch.half), t(0), t([4, 5]))
+    assert (found.dtype, found.tolist()) == (torch.half, [1.5, 0])
+
+
+def test_fill_of_an_empty_slice(t, mode):
+    whole = t([1, 2])
+    assert mode(torch_ext.fill_)(whole[1:1], 7).shape == (0,)
+    assert whole.tolist() == [1, 2]
+
+
+def test_any_non_zero_byte_is_true(t, mode):
+    assert mode(torch_ext.all_true)(t([2, -1], torch.int8)).item() is True
+
+
+def test_filling_a_saved_tensor_fails_its_backward(t, mode):
+    w, x = t([2.0]).requires_grad_(), t([3.0])
+    y = w * x
+    mode(torch_ext.fill_)(x, 7)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+@pytest.mark.gpu
+def test_fill_waits_its_turn_on_a_side_stream(mode):
+    fill = mode(torch_ext.fill_)
+    x = fill(torch.zeros(4, device="cuda"), 3)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        x.add_(100)
+        fill(x, 3)
+        assert x.sum().item() == 12

@@ -1,0 +1,102 @@
+"""Every op under torch.compile and torch.export."""
+
+import io
+
+import pytest
+import torch
+from inputs import Call, assert_same
+from op_table import every_differentiable_op, every_op, requiring_grad
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import torch_ext
+
+pytestmark = pytest.mark.slow
+
+
+def caller(op):
+    """A plain function, as in a user's code."""
+    function = op.function
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+
+@every_op
+def test_one_graph_serves_many_sizes(op, device, compile_afresh):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = compile_afresh(caller(op), backend=counter, dynamic=True)
+    for n in [11, 23, 150, 300]:
+        call = op.sized(n)
+        assert_same(call.to(device)(compiled), call(op.reference))
+    assert counter.frame_count == 1
+
+
+@every_differentiable_op
+def test_gradients_of_one_graph_for_many_sizes(op, device, compile_afresh):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = compile_afresh(caller(op), backend=counter, dynamic=True)
+    for n in [11, 23, 40]:
+        call = requiring_grad(op, op.sized(n).to(device))
+        floats = call.args[op.differentiable]
+        actual, expected = (
+            torch.autograd.grad(call(function).square().sum(), floats)[0]
+            for function in [compiled, op.function]
+        )
+        assert_same(actual, expected)
+    assert counter.frame_count == 1
+
+
+@every_op
+@pytest.mark.parametrize("compile_mode", ["reduce-overhead", "max-autotune"])
+def test_compile_modes(op, compile_mode, device, compile_afresh):
+    compiled = compile_afresh(caller(op), mode=compile_mode)
+    # The third call replays a CUDA graph.
+    for _ in range(4):
+        call = op.sized(12)
+        assert_same(call.to(device)(compiled), call(op.reference))
+
+
+@every_op
+def test_export_save_and_load(op, device):
+    example = op.sized(11).to(device)
+
+    class Module(torch.nn.Module):
+        def forward(self, tensors):
+            remaining = iter(tensors)
+            call = example.map(lambda _: next(remaining))
+            if op.name == "_csr_lookup_backward":
+                call = Call(*call.args[:6], call.args[1].shape[0], call.args[7])
+            return call(op.function)
+
+    dynamic = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in example.tensors()]
+    stored = io.BytesIO()
+    program = torch.export.export(Module(), (example.tensors(),), dynamic_shapes=(dynamic,))
+    torch.export.save(program, stored)
+    stored.seek(0)
+    loaded = torch.export.load(stored)
+
+    assert op.overload in [node.target for node in loaded.graph.nodes]
+    call = op.sized(30)
+    assert_same(loaded.module()(call.to(device).tensors()), call(op.reference))
+
+
+def test_sizes_that_depend_on_data(device, compile_afresh):
+    def find_masked(indptr, indices, rows, cols):
+        keep = cols > 0
+        found = torch_ext.csr_find(indptr, indices, rows[keep], cols[keep])
+        return torch_ext.lower_bound(indices[indices > 1], found, out_int32=True)
+
+    call = Call(*map(torch.tensor, [[0, 2, 4], [1, 2, 2, 3], [0, 1, 1], [0, 3, 2]])).to(device)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert call(compile_afresh(find_masked)).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("values", [[2, 3, 4], [0.5, float("inf"), -1.5]])
+def test_a_changing_scalar(values, device, compile_afresh):
+    def fill_column(matrix, value):
+        torch_ext.fill_(matrix[:, 1], value)
+        return torch_ext.searchsorted(torch.arange(4.0, device=device), value)
+
+    compiled = compile_afresh(fill_column)
+    for value in values:
+        matrix = torch.zeros(2, 2, device=device)
+        assert compiled(matrix, value) == sum(key < value for key in range(4))
+        assert matrix.tolist() == [[0, value], [0, value]]

@@ -1,0 +1,105 @@
+"""What every op promises on a GPU: streams, graphs, devices and asserts."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from inputs import assert_same
+from op_table import every_differentiable_op, every_op, requiring_grad
+
+pytestmark = pytest.mark.gpu
+
+
+def overwrite(call, source):
+    for tensor, new in zip(call.tensors(), source.tensors(), strict=True):
+        tensor.copy_(new)
+
+
+@every_op
+@pytest.mark.parametrize("n", [20, 400])
+def test_graph_replay_sees_new_inputs(op, n):
+    static = op.sized(n).to("cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = static(op.function)
+    for _ in range(6):
+        call = op.sized(n)
+        overwrite(static, call)
+        graph.replay()
+        assert_same(result, call(op.reference))
+
+
+@every_op
+def test_runs_in_order_on_the_current_stream(op):
+    for _ in range(4):
+        call = op.sized(50)
+        static, new = op.sized(50).to("cuda"), call.to("cuda")
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(5_000_000)
+            overwrite(static, new)
+            assert_same(static(op.function), call(op.reference))
+
+
+@contextlib.contextmanager
+def syncs_raise():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@every_op
+def test_no_host_sync(op):
+    for call in op.samples():
+        on_gpu = call.to("cuda")
+        with syncs_raise():
+            result = on_gpu(op.function)
+        assert_same(result, call(op.reference))
+
+
+@every_differentiable_op
+@pytest.mark.usefixtures("deterministic")
+def test_deterministic_backward_has_no_host_sync(op):
+    call = op.sized(30)
+    gradients = []
+    for copy in [requiring_grad(op, call.to(device)) for device in ["cuda", "cpu"]]:
+        with syncs_raise():
+            gradients += torch.autograd.grad(copy(op.function).sum(), copy.args[op.differentiable])
+    assert_same(*gradients)
+
+
+@every_op
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_a_device_that_is_not_current(op):
+    call = op.sized(200)
+    result = call.to("cuda:1")(op.function)
+    assert (result.device.index, torch.cuda.current_device()) == (1, 0)
+    assert_same(result, call(op.reference))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("csr_find(t(0, 1, 1, 2), t(4, 5), t(3), t(4))", "row 3 is out of range for 3 rows"),
+        ("csr_find(t(0, 1, 1, 2), t(4, 5), t(-1), t(4), sorted_indices=True)", "row -1 is out"),
+        ("csr_find(t(0, 9), t(4, 5), t(0), t(4))", "gives row 0 the entries 0 to 9"),
+        ("csr_lookup(t(0, 2), t(4, 5), t(1, 2), t(0), t(5), t(0, 7))", "edge_ids[1] is 7"),
+    ],
+)
+def test_a_bad_value_trips_a_device_assert(call, message):
+    # An assert ruins the CUDA context, so each needs a process of its own.
+    script = f"""
+import torch, torch_ext
+t = lambda *values: torch.tensor(values, device="cuda")
+torch_ext.{call}.cpu()
+"""
+    root = Path(__file__).parents[1]
+    done = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
+    assert "device-side assert" in done.stderr
+    assert message in done.stdout + done.stderr

@@ -1,0 +1,89 @@
+"""Sizes past 32 bits."""
+
+import pytest
+import torch
+
+import torch_ext
+
+pytestmark = pytest.mark.large
+
+
+@pytest.fixture(autouse=True)
+def _release_memory():
+    yield
+    torch.cuda.empty_cache()
+
+
+def test_fill_and_all_true_past_2_to_the_32(device, mode):
+    fill, all_true = mode(torch_ext.fill_), mode(torch_ext.all_true)
+    flags = torch.zeros(2**32 + 3, dtype=torch.uint8, device=device)
+    fill(flags, 1)
+    assert flags.min() == 1
+    assert all_true(flags)
+    flags[-1] = 0
+    assert not all_true(flags)
+
+
+def test_strided_past_2_to_the_31(device):
+    rows = torch.zeros(2**30 + 5, 3, dtype=torch.uint8, device=device)
+    torch_ext.fill_(rows[:, :2], 1)
+    assert rows[-1].tolist() == [1, 1, 0]
+    assert rows.view(-1).count_nonzero() == 2 * len(rows)
+    assert torch_ext.all_true(rows[:, :2])
+    rows[-1, 1] = 0
+    assert not torch_ext.all_true(rows[:, :2])
+
+
+def test_all_finite_past_2_to_the_31(device):
+    values = torch.zeros(2**31 + 9, dtype=torch.half, device=device)
+    assert torch_ext.all_finite([values])
+    values[-12] = float("inf")
+    assert not torch_ext.all_finite([values])
+
+
+@pytest.mark.parametrize("repeats", [1, 2**18], ids=["few queries", "many queries"])
+def test_more_than_2_to_the_32_keys(repeats, device):
+    keys = torch.zeros(2**32 + 1000, dtype=torch.int8, device=device)
+    keys[2**31 + 1 :] = 1
+    keys[2**32 + 7 :] = 3
+    values = torch.arange(5, dtype=torch.int8, device=device).repeat(repeats, 1)
+    expected = torch.tensor([0, 2**31 + 1, 2**32 + 7, 2**32 + 7, len(keys)], device=device)
+    assert (torch_ext.lower_bound(keys, values) == expected).all()
+    with pytest.raises(RuntimeError, match="out_int32 allows at most 2147483647 keys"):
+        torch_ext.lower_bound(keys, values, out_int32=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 2**25], ids=["one row", "batched"])
+def test_more_than_2_to_the_31_values(rows):
+    keys = torch.arange(4, dtype=torch.int8, device="cuda").repeat(rows, 1)
+    values = torch.ones(rows, 65 * 2**25 // rows, dtype=torch.int8, device="cuda")
+    keys[-1] *= 2
+    values[-1, -1] = 5
+    found = torch_ext.lower_bound(keys, values, out_int32=True).view(-1)
+    assert (found[-1], *found[:-1].aminmax()) == (3, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("device", "sorted_indices"),
+    [("cpu", True), *(pytest.param("cuda", sort, marks=pytest.mark.gpu) for sort in [False, True])],
+)
+def test_1_1_billion_queries(sorted_indices, device, mode):
+    indptr, indices = torch.tensor([0, 1, 3], device=device), torch.tensor([9, 4, 6], device=device)
+    rows = torch.tensor(1, device=device).expand(550_000_000, 2)
+    cols = torch.tensor([6, 9], device=device).expand(550_000_000, 2)
+    found = mode(torch_ext.csr_find)(indptr, indices, rows, cols, sorted_indices=sorted_indices)
+    assert (*found[:, 0].aminmax(), *found[:, 1].aminmax()) == (2, 2, -1, -1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sorted_indices", [False, True])
+def test_more_than_2_to_the_31_entries(sorted_indices):
+    nnz = 2**31 + 100
+    indices = torch.zeros(nnz, dtype=torch.int32, device="cuda")
+    indices[-100:] = torch.arange(100)
+    values = torch.zeros(nnz, 2, dtype=torch.uint8, device="cuda")
+    values[-30] = 5
+    indptr, row, col = (torch.tensor(x, device="cuda") for x in [[0, nnz - 100, nnz], 1, 70])
+    assert torch_ext.csr_find(indptr, indices, row, col, sorted_indices=sorted_indices) == nnz - 30
+    assert torch_ext.csr_lookup(indptr, indices, values, row, col).tolist() == [5, 5]

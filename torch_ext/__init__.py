@@ -1,0 +1,22 @@
+"""Search, sparse-lookup and graph operators for PyTorch.
+
+Each function here is also `torch.ops.torch_ext.<name>`. docs/operators.md is the reference.
+"""
+
+from torch_ext._fill import fill_
+from torch_ext._lookup import csr_find, csr_lookup
+from torch_ext._predicates import all_finite, all_true
+from torch_ext._search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
+
+__all__ = [
+    "all_finite",
+    "all_true",
+    "binary_search",
+    "bucketize",
+    "csr_find",
+    "csr_lookup",
+    "fill_",
+    "lower_bound",
+    "searchsorted",
+    "upper_bound",
+]

@@ -1,0 +1,83 @@
+from collections.abc import Callable
+
+from torch import Tensor
+
+from torch_ext._library import ops
+from torch_ext._numbers import plain_number
+
+_lower_bound: Callable[..., Tensor] = ops.lower_bound.default
+_upper_bound: Callable[..., Tensor] = ops.upper_bound.default
+_binary_search: Callable[..., Tensor] = ops.binary_search.default
+
+
+def lower_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
+    """For each value, the first index whose key is >= it.
+
+    `sorted` ascends along its last dimension, with NaN last. It is 1-D, with `values` of any shape,
+    or matches `values` in all but the last dimension. The dtypes may differ where promoting them
+    is exact. The result has the shape of `values`, and is int64 unless `out_int32`.
+    """
+    return _lower_bound(sorted, values, out_int32=out_int32)
+
+
+def upper_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
+    """For each value, the first index whose key is > it. Arguments as in `lower_bound`."""
+    return _upper_bound(sorted, values, out_int32=out_int32)
+
+
+def binary_search(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
+    """For each value, the first index whose key equals it, or else the number of keys.
+
+    NaN equals nothing. Arguments as in `lower_bound`.
+    """
+    return _binary_search(sorted, values, out_int32=out_int32)
+
+
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Tensor | float,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    out: Tensor | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """`torch.searchsorted`, with NaN sorted last and an error where its promotion would round."""
+    input = plain_number(input)
+    op = ops.searchsorted.default if isinstance(input, Tensor) else ops.searchsorted.Scalar
+    result = op(sorted_sequence, input, out_int32=out_int32, right=right, side=side, sorter=sorter)
+    return _deliver("searchsorted", result, out)
+
+
+def bucketize(
+    input: Tensor | float,
+    boundaries: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.bucketize`, with NaN sorted last and an error where its promotion would round."""
+    input = plain_number(input)
+    op = ops.bucketize.default if isinstance(input, Tensor) else ops.bucketize.Scalar
+    return _deliver("bucketize", op(input, boundaries, out_int32=out_int32, right=right), out)
+
+
+def _deliver(op: str, result: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return result
+    if out.dtype != result.dtype or out.device != result.device:
+        raise RuntimeError(
+            f"torch_ext.{op}: out must be {result.dtype} on {result.device}, "
+            f"got {out.dtype} on {out.device}"
+        )
+    if out.shape != result.shape:
+        # Resizing a view would write over its neighbours, which is why torch deprecates it.
+        if out.numel() != 0:
+            raise RuntimeError(
+                f"torch_ext.{op}: out must be empty or have shape {list(result.shape)}, "
+                f"got {list(out.shape)}"
+            )
+        out.resize_(result.shape)
+    return out.copy_(result)
