@@ -239,7 +239,7 @@ OPS = [
     Op(
         "searchsorted.Scalar",
         searchsorted_reference,
-        lambda n: Call(sorted_numbers((n,), torch.float32), 2.5),
+        lambda n: Call(sorted_numbers((n,), torch.float32), 3),
         scalar_samples,
         lambda: [(Call(torch.zeros(2, 2), 1), "sorted_sequence must be 1-D")],
     ),

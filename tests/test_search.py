@@ -63,12 +63,13 @@ def test_every_pair_of_dtypes_is_exact_or_refused(key_dtype, device):
 
 
 # (rows, keys a row, values a row): every method, and sizes on both sides of where a table, a run
-# or a level fills up. The CPU's thresholds are lower, so it reaches deeper trees.
+# or a level fills up.
 SHAPES = [
     (1, 2, 129),
     (1, 4096, 131),
     (1, 4097, 5000),
     (1, 8192, 140_001),
+    (1, 3_000_017, 4100),
     (1, 32_768, 600_001),
     (1, 32_769, 600_001),
     (1, 70_001, 600_001),
@@ -88,14 +89,19 @@ def scattered(count, limit, dtype):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize("dtype", [torch.int32, torch.float64], ids=name_of)
-def test_every_method(shape, dtype, device):
+@pytest.mark.parametrize(
+    ("dtype", "in_order"),
+    [(torch.int32, False), (torch.float64, False), (torch.int64, True)],
+    ids=str,
+)
+def test_every_method(shape, dtype, in_order, device):
     rows, length, per_row = shape
     keys = scattered((rows, length), length, dtype).sort().values
     values = scattered((rows, per_row), length + 2, dtype)
     # The first and last keys lie outside a tree's runs.
     ends = min(length, 60)
     values[:, :ends], values[:, -ends:] = keys[:, :ends], keys[:, -ends:]
+    values = values.sort().values if in_order else values
     lower, upper = (torch.searchsorted(keys, values, right=right) for right in [False, True])
     expected = [lower, upper, torch.where(lower < upper, lower, length)]
     for place in [torch.clone, at_odd_offset]:

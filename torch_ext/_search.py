@@ -8,6 +8,8 @@ from torch_ext._numbers import plain_number
 _lower_bound: Callable[..., Tensor] = ops.lower_bound.default
 _upper_bound: Callable[..., Tensor] = ops.upper_bound.default
 _binary_search: Callable[..., Tensor] = ops.binary_search.default
+_searchsorted: Callable[..., Tensor] = ops.searchsorted.default
+_bucketize: Callable[..., Tensor] = ops.bucketize.default
 
 
 def lower_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
@@ -44,10 +46,13 @@ def searchsorted(
     sorter: Tensor | None = None,
 ) -> Tensor:
     """`torch.searchsorted`, with NaN sorted last and an error where its promotion would round."""
-    input = plain_number(input)
-    op = ops.searchsorted.default if isinstance(input, Tensor) else ops.searchsorted.Scalar
-    result = op(sorted_sequence, input, out_int32=out_int32, right=right, side=side, sorter=sorter)
-    return _deliver("searchsorted", result, out)
+    if isinstance(input, Tensor):
+        result = _searchsorted(sorted_sequence, input, out_int32, right, side, sorter)
+    else:
+        result = ops.searchsorted.Scalar(
+            sorted_sequence, plain_number(input), out_int32, right, side, sorter
+        )
+    return result if out is None else _write_out("searchsorted", result, out)
 
 
 def bucketize(
@@ -59,14 +64,14 @@ def bucketize(
     out: Tensor | None = None,
 ) -> Tensor:
     """`torch.bucketize`, with NaN sorted last and an error where its promotion would round."""
-    input = plain_number(input)
-    op = ops.bucketize.default if isinstance(input, Tensor) else ops.bucketize.Scalar
-    return _deliver("bucketize", op(input, boundaries, out_int32=out_int32, right=right), out)
+    if isinstance(input, Tensor):
+        result = _bucketize(input, boundaries, out_int32, right)
+    else:
+        result = ops.bucketize.Scalar(plain_number(input), boundaries, out_int32, right)
+    return result if out is None else _write_out("bucketize", result, out)
 
 
-def _deliver(op: str, result: Tensor, out: Tensor | None) -> Tensor:
-    if out is None:
-        return result
+def _write_out(op: str, result: Tensor, out: Tensor) -> Tensor:
     if out.dtype != result.dtype or out.device != result.device:
         raise RuntimeError(
             f"torch_ext.{op}: out must be {result.dtype} on {result.device}, "

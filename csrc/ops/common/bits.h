@@ -15,4 +15,15 @@ TORCH_EXT_HOST_DEVICE inline int trailing_zeros(uint32_t word) {
 #endif
 }
 
+// Never a branch, which a search would mispredict every second time.
+template <typename Position>
+TORCH_EXT_HOST_DEVICE Position advance_if(bool condition, Position position, Position step) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  if (condition) position += step;
+  return position;
+#else
+  return position + (step & -static_cast<Position>(condition));
+#endif
+}
+
 }  // namespace torch_ext::ops

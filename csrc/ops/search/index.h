@@ -11,6 +11,17 @@
 
 namespace torch_ext::ops {
 
+// Moves at[q] on by `step` if that many keys from keys[q] + at[q] are <= the limit.
+template <typename Key, typename Probe, int N, typename Position>
+TORCH_EXT_HOST_DEVICE void bisect_step(const Key* const (&keys)[N], const Probe (&probes)[N],
+                                       Position step, Position (&at)[N]) {
+  TORCH_EXT_UNROLL
+  for (int q = 0; q < N; ++q) {
+    const Key key = load_read_only(keys[q] + (at[q] + step - 1));
+    at[q] = advance_if(key <= probes[q].limit, at[q], step);
+  }
+}
+
 // For keys so few that the table holds them all. The last has the table's unused slot 0.
 template <typename Key>
 class WholeTable {
@@ -21,13 +32,14 @@ class WholeTable {
         keys_(args.row<Key>(row)),
         length_(static_cast<uint32_t>(args.length)) {}
 
-  TORCH_EXT_HOST_DEVICE void fill_table(Key* table, uint32_t first, uint32_t step) const {
+  TORCH_EXT_HOST_DEVICE void fill_table(Comparable<Key>* table, uint32_t first,
+                                        uint32_t step) const {
     shape_.fill(table, first, step, [&](uint32_t i) { return load_read_only(keys_ + i); });
     if (first == 0) table[0] = keys_[length_ - 1];
   }
 
   template <typename Probe, int N>
-  TORCH_EXT_HOST_DEVICE void count(const Key* table, const Probe (&probes)[N],
+  TORCH_EXT_HOST_DEVICE void count(const Comparable<Key>* table, const Probe (&probes)[N],
                                    int64_t (&counts)[N]) const {
     uint32_t at[N];
     shape_.count(table, probes, at);
@@ -61,7 +73,8 @@ class Tree {
     scratch_[index] = load_read_only(body_ + lesser(runs * plan_.run_size, length_ - head_) - 1);
   }
 
-  TORCH_EXT_HOST_DEVICE void fill_table(Key* table, uint32_t first, uint32_t step) const {
+  TORCH_EXT_HOST_DEVICE void fill_table(Comparable<Key>* table, uint32_t first,
+                                        uint32_t step) const {
     const Key* source = plan_.depth > 0 ? level(plan_.depth) : body_ + plan_.run_size - 1;
     const int64_t stride = plan_.depth > 0 ? 1 : plan_.run_size;
     plan_.table.fill(table, first, step,
@@ -69,7 +82,7 @@ class Tree {
   }
 
   template <typename Probe, int N>
-  TORCH_EXT_HOST_DEVICE void count(const Key* table, const Probe (&probes)[N],
+  TORCH_EXT_HOST_DEVICE void count(const Comparable<Key>* table, const Probe (&probes)[N],
                                    int64_t (&counts)[N]) const {
     uint32_t at[N];
     plan_.table.count(table, probes, at);
@@ -81,25 +94,31 @@ class Tree {
  private:
   static constexpr int kFanOutBits = fan_out_bits(sizeof(Key));
   static constexpr int kFanOut = 1 << kFanOutBits;
-  using Node = Pack<Key, kFanOut>;
-  using Limit = Comparable<Key>;
 
-  // The node's last key is above the limit, or the search would not have come here.
-  TORCH_EXT_HOST_DEVICE static uint32_t count_in(Node node, Limit limit) {
-    uint32_t count = 0;
+  // Adds to at[q] how many keys of the node at nodes[q] + at[q] are <= the limit. A node's last key
+  // is above it, or the search would not have come here.
+  template <typename Probe, int N>
+  TORCH_EXT_HOST_DEVICE static void search_nodes(const Key* const (&nodes)[N],
+                                                 const Probe (&probes)[N], uint32_t (&at)[N]) {
 #ifdef TORCH_EXT_DEVICE_PASS
+    // One trip to memory, then a bisection in registers.
+    Pack<Key, kFanOut> loaded[N];
     TORCH_EXT_UNROLL
-    for (int half = kFanOut / 2; half > 0; half /= 2) {
-      const bool upper = node.at[half - 1] <= limit;
-      count += upper ? half : 0;
+    for (int q = 0; q < N; ++q) loaded[q] = load_pack<Key, kFanOut>(nodes[q] + at[q]);
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) {
+      Key(&keys)[kFanOut] = loaded[q].at;
       TORCH_EXT_UNROLL
-      for (int i = 0; i < half - 1; ++i) node.at[i] = upper ? node.at[half + i] : node.at[i];
+      for (int half = kFanOut / 2; half > 0; half /= 2) {
+        const bool upper = keys[half - 1] <= probes[q].limit;
+        at[q] += upper ? half : 0;
+        TORCH_EXT_UNROLL
+        for (int i = 0; i < half - 1; ++i) keys[i] = upper ? keys[half + i] : keys[i];
+      }
     }
 #else
-    // Those selects would be branches on a CPU.
-    for (int i = 0; i < kFanOut - 1; ++i) count += node.at[i] <= limit ? 1 : 0;
+    for (uint32_t step = kFanOut / 2; step > 0; step /= 2) bisect_step(nodes, probes, step, at);
 #endif
-    return count;
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t entries(int level) const {
@@ -112,14 +131,15 @@ class Tree {
   template <typename Probe, int N>
   TORCH_EXT_HOST_DEVICE void descend(int to_level, const Probe (&probes)[N],
                                      uint32_t (&at)[N]) const {
-    const auto* nodes = reinterpret_cast<const Node*>(level(to_level));
-    Node loaded[N];
-    TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) loaded[q] = load_read_only(nodes + at[q]);
+    const Key* nodes[N];
     TORCH_EXT_UNROLL
     for (int q = 0; q < N; ++q) {
-      at[q] = lesser(at[q] * kFanOut + count_in(loaded[q], probes[q].limit), entries(to_level));
+      nodes[q] = level(to_level);
+      at[q] *= kFanOut;
     }
+    search_nodes(nodes, probes, at);
+    TORCH_EXT_UNROLL
+    for (uint32_t& entry : at) entry = lesser(entry, entries(to_level));
   }
 
   // `run` is the first run whose last key is above the limit; plan_.runs means the tail.
@@ -135,20 +155,9 @@ class Tree {
 
     const uint32_t leaf_size = plan_.run_size >= kFanOut ? kFanOut : 1;
     for (uint32_t step = plan_.run_size / 2; step >= leaf_size; step /= 2) {
-      TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) {
-        at[q] += load_read_only(starts[q] + (at[q] + step - 1)) <= probes[q].limit ? step : 0;
-      }
+      bisect_step(starts, probes, step, at);
     }
-    if (leaf_size > 1) {
-      Node loaded[N];
-      TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) {
-        loaded[q] = load_read_only(reinterpret_cast<const Node*>(starts[q] + at[q]));
-      }
-      TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) at[q] += count_in(loaded[q], probes[q].limit);
-    }
+    if (leaf_size > 1) search_nodes(starts, probes, at);
 
     bool at_an_end = false;
     TORCH_EXT_UNROLL
@@ -164,7 +173,7 @@ class Tree {
     }
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search_end(bool tail, Limit limit) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search_end(bool tail, Comparable<Key> limit) const {
     const int64_t first = tail ? head_ + int64_t{plan_.runs} * plan_.run_size : 0;
     const Key* keys = body_ - head_ + first;
     const auto size = static_cast<uint32_t>(tail ? length_ - first : head_);

@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kLargestBlock)
                  TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
                  Divisor tiles_per_row, int64_t share) {
   extern __shared__ Pack<char> shared[];
-  auto* table = reinterpret_cast<Key*>(shared);
+  auto* table = reinterpret_cast<Comparable<Key>*>(shared);
   const int64_t begin = blockIdx.x * share;
   const int64_t end = lesser(begin + share, args.rows * tiles_per_row.value());
 
@@ -90,7 +90,7 @@ void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
   const auto kernel = index_kernel<Key, Index, N>;
   LaunchConfig config = Vectorized(args.rows * std::max<int64_t>(tiles_per_row * kLanes, block))
                             .block_range(block, block)
-                            .shared_bytes(plan.table.slots() * int64_t{sizeof(Key)})
+                            .shared_bytes(plan.table.slots() * int64_t{sizeof(Comparable<Key>)})
                             .resident()
                             .plan(kernel);
   const int64_t share = ceil_div(tiles, config.grid);

@@ -218,17 +218,17 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
       library, "binary_search(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
   define_op<searchsorted<Tensor>>(
       library,
-      "searchsorted(Tensor sorted_sequence, Tensor input, *, bool out_int32=False, "
+      "searchsorted(Tensor sorted_sequence, Tensor input, bool out_int32=False, "
       "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor");
   define_op<searchsorted<at::Scalar>>(
       library,
-      "searchsorted.Scalar(Tensor sorted_sequence, Scalar input, *, bool out_int32=False, "
+      "searchsorted.Scalar(Tensor sorted_sequence, Scalar input, bool out_int32=False, "
       "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor");
   define_op<bucketize<Tensor>>(library,
-                               "bucketize(Tensor input, Tensor boundaries, *, "
+                               "bucketize(Tensor input, Tensor boundaries, "
                                "bool out_int32=False, bool right=False) -> Tensor");
   define_op<bucketize<at::Scalar>>(library,
-                                   "bucketize.Scalar(Scalar input, Tensor boundaries, *, "
+                                   "bucketize.Scalar(Scalar input, Tensor boundaries, "
                                    "bool out_int32=False, bool right=False) -> Tensor");
 }
 

@@ -26,7 +26,7 @@ TORCH_EXT_HOST_DEVICE constexpr int fan_out_bits(int key_bytes) { return key_byt
 // What the plan needs to know of a GPU or a CPU.
 struct SearchMachine {
   int64_t workers;       // SMs or threads, each of which fills a table of its own
-  int64_t table_bytes;   // the most that one may take
+  int64_t table_bytes;   // the most that one may take, a power of two
   int64_t cache_bytes;   // of the last level
   int64_t tree_queries;  // with fewer, building levels costs more than it saves
 };
@@ -94,8 +94,8 @@ inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machi
 
   // A table is worth filling in proportion to the queries that will use it.
   const int64_t per_table = std::min(per_row, args.queries() / machine.workers);
-  const int64_t most_slots =
-      std::min<int64_t>(1 << 15, machine.table_bytes / dtype_size(args.key_dtype));
+  // It holds keys as they are compared, in 32 bits or more.
+  const int64_t most_slots = machine.table_bytes / std::max(dtype_size(args.key_dtype), 4);
   int64_t slots = args.rows <= machine.workers ? most_slots / 8 : 1;
   while (slots < 8 * per_table && slots < most_slots) slots *= 2;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/search/args.h"
+#include "ops/search/index.h"
 #include "ops/search/probe.h"
 #include "torch_ext/kernel/access.h"
 
@@ -21,7 +22,8 @@ class Queries {
 
   // For queries of one row.
   template <typename Index>
-  TORCH_EXT_HOST_DEVICE void answer_by_index(int64_t row, const Index& index, const Key* table) {
+  TORCH_EXT_HOST_DEVICE void answer_by_index(int64_t row, Index& index,
+                                             const Comparable<Key>* table) {
     int64_t counts[N];
     index.count(table, probes_, counts);
     finish(counts, [&](int) { return args_.row<Key>(row); });
@@ -41,12 +43,7 @@ class Queries {
     }
     TORCH_EXT_UNROLL_BY(1)
     for (auto left = static_cast<Position>(args_.length); left > 0; left /= 2) {
-      const Position step = left - left / 2;
-      TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) {
-        const Position next = at[q] + step;
-        at[q] = load_read_only(rows[q] + next - 1) <= probes_[q].limit ? next : at[q];
-      }
+      bisect_step(rows, probes_, left - left / 2, at);
     }
     int64_t counts[N];
     TORCH_EXT_UNROLL

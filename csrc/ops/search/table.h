@@ -52,8 +52,7 @@ class TableShape {
       TORCH_EXT_UNROLL
       for (int q = 0; q < N; ++q) {
         const Key key = *reinterpret_cast<const Key*>(bytes + at[q]);
-        at[q] += at[q];
-        if (key <= probes[q].limit) at[q] += kSlot;
+        at[q] = advance_if(key <= probes[q].limit, 2 * at[q], kSlot);
       }
     }
     TORCH_EXT_UNROLL

@@ -42,8 +42,10 @@ struct Float16 {
 #else
     const uint32_t magnitude = bits & 0x7FFF;
     uint32_t word = (magnitude << 13) + kRebias;
-    if (magnitude >= 0x7C00) word += kRebias;
-    if (magnitude < 0x400) word = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    if (__builtin_expect(magnitude - 0x400 >= 0x7800, 0)) {  // zero, subnormal, infinite or NaN
+      word = magnitude < 0x400 ? bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
+                               : word + kRebias;
+    }
     return bit_cast<float>(word | (static_cast<uint32_t>(bits & 0x8000) << 16));
 #endif
   }

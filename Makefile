@@ -1,0 +1,53 @@
+# The active Python if it has torch; otherwise a .venv that the first run sets up.
+ifndef PYTHON
+HAS_TORCH := import importlib.util as u, sys; u.find_spec("torch") and print(sys.executable)
+PYTHON := $(or $(shell python3 -c '$(HAS_TORCH)'),.venv/bin/python)
+endif
+
+# ninja and the linters may be installed beside the interpreter.
+export PATH := $(abspath $(dir $(shell command -v $(PYTHON) || echo $(PYTHON)))):$(PATH)
+export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+.PHONY: demo test bench build lint format clean
+
+demo: needs-demo build
+	$(PYTHON) examples/link_prediction.py $(ARGS)
+
+test: needs-test build
+	$(PYTHON) -m pytest $(ARGS)
+
+bench: needs-test build
+	$(PYTHON) -m benchmarks $(ARGS)
+
+build: needs-build
+	@echo "Compiling what has changed. The first build takes a few minutes."
+	$(PYTHON) setup.py --quiet build_ext --inplace
+
+lint: needs-test needs-lint
+	ruff check .
+	ruff format --check .
+	mypy
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(PYTHON) .ci/tidy.py
+
+format: needs-lint
+	ruff check --quiet --fix-only .
+	ruff format --quiet .
+	clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build torch_ext/*.so
+
+CXX_FILES = $(shell find csrc tests examples benchmarks -name build -prune -o \
+	\( -name '*.h' -o -name '*.cpp' -o -name '*.cu' \) -print)
+
+# pip leaves alone what is already installed, and then needs no network.
+needs-%: | $(filter .venv/bin/python,$(PYTHON))
+	@$(PYTHON) -m pip install --disable-pip-version-check -r requirements/$*.txt \
+		| { grep -v '^Requirement already satisfied' || true; }
+
+.venv/bin/python:
+	python3 -m venv .venv
+
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c

@@ -1,0 +1,1 @@
+"""Times torch_ext beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,70 @@
+"""Times torch_ext beside its peers, after checking every result."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from benchmarks import report
+from benchmarks.harness import Harness
+from benchmarks.host import host_cases
+from benchmarks.lookup import lookup_cases
+from benchmarks.peers import Setting
+from benchmarks.search import search_cases
+from benchmarks.streaming import all_finite_cases, all_true_cases, fill_cases
+
+SUITES = {
+    "fill": fill_cases,
+    "all_true": all_true_cases,
+    "all_finite": all_finite_cases,
+    "search": search_cases,
+    "lookup": lookup_cases,
+    "host": host_cases,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument(
+        "--shrink",
+        type=int,
+        choices=range(13),
+        metavar="BITS",
+        help="divide the sizes by 2**BITS (default: 0 on a GPU, 4 on a CPU)",
+    )
+    parser.add_argument("--repeats", type=int, default=15, help="timed runs of each")
+    parser.add_argument("--no-compile", action="store_true", help="skip torch.compile peers")
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"), help="a folder")
+    arguments = parser.parse_args()
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if arguments.shrink is None:
+        arguments.shrink = 0 if arguments.device == "cuda" else 4
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    setting = Setting(torch.device(arguments.device), arguments.shrink, not arguments.no_compile)
+    harness = Harness(setting.device, arguments.repeats, copy_bytes=2**30 >> setting.shrink)
+    machine = report.describe_machine(harness)
+    print("; ".join(f"{name}: {value}" for name, value in machine.items()), report.HEADER, sep="\n")
+
+    results = []
+    for suite in arguments.only:
+        torch.manual_seed(0)
+        for case in SUITES[suite](setting):
+            results.append(harness.measure(case))
+            print(report.table_row(results[-1]), flush=True)
+
+    stem = arguments.out / arguments.device
+    report.write(results, machine, stem)
+    missed = sum(result.misses() for result in results)
+    print(f"{missed} of {len(results)} missed a target. Wrote {stem}.json, .md and .png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""Generated graphs, as the sorted, distinct keys `row * nodes + col`."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: int
+    keys: Tensor
+
+    def csr(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        row_starts = torch.arange(self.nodes + 1, device=self.keys.device) * self.nodes
+        return torch.searchsorted(self.keys, row_starts).to(dtype), (self.keys % self.nodes).to(
+            dtype
+        )
+
+
+def uniform(node_bits: int, draws: int, device: torch.device) -> Graph:
+    return Graph(2**node_bits, torch.randint(4**node_bits, (draws,), device=device).unique())
+
+
+def rmat(node_bits: int, draws: int, device: torch.device, *, shuffle: bool) -> Graph:
+    """R-MAT (.57, .19, .19, .05). Without the shuffle, columns crowd towards 0."""
+    row = col = torch.zeros(draws, dtype=torch.long, device=device)
+    bounds = torch.tensor([0.57, 0.76, 0.95], device=device)
+    for _ in range(node_bits):
+        quadrant = torch.bucketize(torch.rand(draws, device=device), bounds)
+        row, col = 2 * row + quadrant // 2, 2 * col + quadrant % 2
+    if shuffle:
+        ids = torch.randperm(2**node_bits, device=device)
+        row, col = ids[row], ids[col]
+    return Graph(2**node_bits, (row * 2**node_bits + col).unique())
+
+
+def make_graph(name: str, shrink: int, device: torch.device) -> Graph:
+    draws = 2 ** (24 - shrink)
+    if name.startswith("rmat"):
+        return rmat(20 - shrink, draws, device, shuffle=name == "rmat")
+    return uniform({"uniform": 20, "dense": 16}[name] - shrink, draws, device)

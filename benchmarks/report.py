@@ -1,0 +1,96 @@
+"""Results as JSON, a Markdown table and a plot."""
+
+import dataclasses
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+
+from benchmarks.harness import Harness, Result
+
+HEADER = (
+    "| op | work | ours, µs | peers, µs | speed-up | target | of copy | scratch |\n"
+    "|---|---|--:|---|--:|---|--:|--:|"
+)
+
+
+def cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def describe_machine(harness: Harness) -> dict[str, str]:
+    on_gpu = harness.device.type == "cuda"
+    packages = {package.name: package.version for package in metadata.distributions()}
+    return {
+        "device": torch.cuda.get_device_name(harness.device) if on_gpu else "CPU",
+        "cpu": f"{cpu_name()}, {torch.get_num_threads()} threads",
+        "copy bandwidth": f"{harness.copy_bytes_per_us / 1e3:.0f} GB/s",
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "cuda": str(torch.version.cuda),
+        **{name: packages[name] for name in packages if name.startswith(("cupy", "triton"))},
+    }
+
+
+def microseconds(time: float) -> str:
+    return f"{time:,.1f}" if time < 100 else f"{time:,.0f}"
+
+
+def table_row(result: Result) -> str:
+    targets = [
+        f"{target:.2g}"
+        if peer == "fastest"
+        else f"{target:.2g} of {peer} ({result.speedup(peer):.2f})"
+        for peer, target in result.targets.items()
+    ]
+    cells = [
+        result.group,
+        result.name,
+        microseconds(result.ours_us),
+        ", ".join(f"{peer} {microseconds(time)}" for peer, time in result.peers_us.items()),
+        f"{result.speedup():.2f}",
+        ", ".join(targets) + (" **missed**" if result.misses() else ""),
+        f"{result.copy_share:.0%}" if result.copy_share else "",
+        f"{result.scratch_bytes / 2**20:,.2f} MiB" if result.scratch_bytes else "",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def plot(results: list[Result], title: str) -> Figure:
+    figure = Figure(figsize=(10, 1.2 + 0.2 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    speedups = [result.speedup() for result in results]
+    bars = axes.barh(
+        range(len(results)),
+        [speedup - 1 for speedup in speedups],
+        left=1,
+        color=["tab:blue" if speedup >= 1 else "tab:red" for speedup in speedups],
+    )
+    axes.bar_label(bars, [f"{speedup:.2f}" for speedup in speedups], padding=2, fontsize=8)
+    axes.set_yticks(range(len(results)), [f"{r.group}: {r.name}" for r in results], fontsize=8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="speed-up over the fastest peer", title=title, ylim=(len(results), -1))
+    axes.set_xlim(min(1, *speedups) / 1.5, max(1, *speedups) * 1.5)
+    axes.axvline(1, color="black", linewidth=0.8)
+    return figure
+
+
+def write(results: list[Result], machine: dict[str, str], stem: Path) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    records = [{**dataclasses.asdict(result), "speedup": result.speedup()} for result in results]
+    stem.with_suffix(".json").write_text(
+        json.dumps({"machine": machine, "results": records}, indent=1)
+    )
+    facts = [f"- {name}: {value}" for name, value in machine.items()]
+    lines = [*facts, "", HEADER, *map(table_row, results), ""]
+    stem.with_suffix(".md").write_text("\n".join(lines), encoding="utf-8")
+    plot(results, f"{machine['device']}, torch {machine['torch']}").savefig(
+        stem.with_suffix(".png")
+    )

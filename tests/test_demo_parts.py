@@ -1,0 +1,94 @@
+import gzip
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+import torch
+from graph_data import Edges, GraphError, generate_communities, read_graph
+from link_prediction import GuardedAdam, area_under_curve, split_links
+
+ROW, COL = np.array([0, 2, 1]), np.array([3, 0, 1])
+MATRIX = scipy.sparse.coo_array(([1.0, 0.5, 2.0], (ROW, COL)), shape=(3, 4))
+HEADER = "%%MatrixMarket matrix coordinate pattern general\n"
+TEXT = HEADER + "% a comment\n3 4 3\n1 4\n3 1\n2 2\n"
+
+
+def cells(row, col):
+    return sorted(zip(row.tolist(), col.tolist(), strict=True))
+
+
+WRITERS = {
+    "a.npz": lambda path: np.savez(path, row=ROW, col=COL, shape=[3, 4]),
+    "floats.npz": lambda path: np.savez(
+        path, row=ROW[:, None] * 1.0, col=COL.astype(">u2"), shape=[3, 4]
+    ),
+    "csr.npz": lambda path: scipy.sparse.save_npz(path, MATRIX.tocsr()),
+    "coo.npz": lambda path: scipy.sparse.save_npz(path, MATRIX),
+    "a.mtx": lambda path: scipy.io.mmwrite(path, MATRIX),
+    "dense.mtx": lambda path: scipy.io.mmwrite(path, MATRIX.toarray()),
+    "a.mtx.gz": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
+    "windows.txt": lambda path: path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
+    "utf16.mtx": lambda path: path.write_bytes(TEXT.encode("utf-16")),
+    "loose.mtx": lambda path: path.write_text("\n" + TEXT.replace("\n", " \n\n").rstrip("\n")),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_form_of_a_file_gives_the_same_graph(name, tmp_path):
+    WRITERS[name](tmp_path / name)
+    edges = read_graph(tmp_path / name)
+    assert (edges.shape, cells(edges.row, edges.col)) == ((3, 4), cells(ROW, COL))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"src": ROW}, r"arrays named row and col, found \['src'\]"),
+        ({"row": ROW, "col": COL[:2]}, "got 3 and 2"),
+        ({"row": ROW, "col": -COL}, r"col\[0\] is -3"),
+        ({"row": ROW / 4, "col": COL}, r"row\[1\] is 0.5"),
+        ({"row": ROW, "col": COL, "shape": [3, 3]}, r"need \[3, 4\]"),
+        ("0 1\n1 2\n", "Not a Matrix Market file"),
+        (HEADER + "3 3 2\n1 2\n", "Truncated"),
+        (HEADER + "3 3 1\n0 2\n", "Line 3"),
+        ("PK but no archive", "cannot read"),
+        (None, "No such file"),
+    ],
+)
+def test_a_bad_file_is_explained(content, message, tmp_path):
+    path = tmp_path / "graph.npz"
+    if isinstance(content, dict):
+        np.savez(path, **content)
+    elif content is not None:
+        path.write_text(content)
+    with pytest.raises(GraphError, match=message):
+        read_graph(path)
+
+
+def test_no_held_out_link_is_trained_on():
+    split = split_links(generate_communities(400, 4), torch.device("cpu"))
+    source, target = split.held_out.source, split.held_out.target
+    assert split.train.lacks(source, target).all()
+    assert split.train.lacks(target, source).all()
+    assert not split.everything.lacks(source, target).any()
+    assert len(split.train) + len(split.held_out) == len(split.everything)
+
+
+def test_users_and_items_are_different_nodes():
+    ids = torch.arange(20)
+    split = split_links(Edges(ids, ids, (20, 30)), torch.device("cpu"))
+    assert cells(split.everything.source, split.everything.target) == cells(ids, ids + 20)
+
+
+def test_auc_counts_a_tie_as_half():
+    assert area_under_curve(torch.tensor([3.0, 1]), torch.tensor([2.0, 1])) == 2.5 / 4
+
+
+def test_a_step_that_overflows_is_skipped(device):
+    model = torch.nn.Linear(2, 1, bias=False, device=device)
+    optimizer, before = GuardedAdam(model, torch.device(device)), model.weight.detach().clone()
+    optimizer.step(model.weight.sum() * 1e38)
+    assert (model.weight.equal(before), optimizer.skipped, optimizer.scale) == (True, 1, 2**15)
+    optimizer.step(model.weight.sum())
+    assert (model.weight < before).all()
