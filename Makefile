@@ -27,13 +27,13 @@ lint: needs-test needs-lint
 	ruff check .
 	ruff format --check .
 	mypy
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	$(PYTHON) .ci/tidy.py
 
 format: needs-lint
 	ruff check --quiet --fix-only .
 	ruff format --quiet .
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 
 clean:
 	rm -rf build torch_ext/*.so

@@ -1,4 +1,4 @@
-"""The extension's sources and flags. Imports nothing of the package, so that setup.py can run it."""
+"""The extension's sources and flags. Imports nothing of the package, so setup.py can run it."""
 
 import os
 import shutil

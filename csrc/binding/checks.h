@@ -66,10 +66,6 @@ inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
-inline bool is_given(const std::optional<at::Tensor>& tensor) {
-  return tensor.has_value() && tensor->defined();
-}
-
 class OpChecks {
  public:
   explicit constexpr OpChecks(const char* op) : op_(op) {}

@@ -32,7 +32,7 @@ struct Tiles {
   __device__ static void for_each(int64_t items, const Visit& visit) {
     for (const int64_t tile : of_warp(items)) {
       TORCH_EXT_UNROLL
-      for (int i = 0; i < PerLane; ++i) {
+      for (int64_t i = 0; i < PerLane; ++i) {
         const int64_t item = tile + i * kLanes + lane_id();
         if (item < items) visit(item);
       }

@@ -17,7 +17,7 @@ __global__ void find_sorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args) 
 // All lanes of a warp scan one row, a sector each.
 template <typename Index>
 __device__ int64_t scan_row_together(const Index* indices, int64_t nnz, const RowQuery& query) {
-  constexpr int kSectorSize = Sector<Index>::kSize;
+  constexpr int64_t kSectorSize = Sector<Index>::kSize;
   // The last round reaches a sector further, since the row may start inside one.
   for (int64_t first = query.begin; first < query.end + kSectorSize;
        first += kLanes * kSectorSize) {

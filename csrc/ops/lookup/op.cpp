@@ -161,9 +161,11 @@ void scatter(Tensor ids, const Tensor& any_grad, const Tensor& sums) {
 }
 
 // The gradient of csr_lookup's values. It finds the cells again, so the forward pass keeps nothing.
-Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Tensor& grad,
-                           const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
-                           c10::SymInt value_count, bool sorted_indices) {
+Tensor csr_lookup_backward(
+    const Tensor& indptr, const Tensor& indices, const Tensor& grad, const Tensor& rows,
+    const Tensor& cols, const OptionalTensor& edge_ids,
+    c10::SymInt value_count,  // NOLINT(performance-unnecessary-value-param): schema
+    bool sorted_indices) {
   constexpr OpChecks kCheck("_csr_lookup_backward");
   const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
   const c10::SymDimVector shape = cells.checked_shape(kCheck);
@@ -245,7 +247,8 @@ struct CsrLookupBackward : torch::autograd::Function<CsrLookupBackward> {
 template <typename Node, auto Call, typename Extra>
 Tensor with_autograd(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
                      const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
-                     Extra extra, bool sorted_indices) {
+                     Extra extra,  // NOLINT(performance-unnecessary-value-param): schema
+                     bool sorted_indices) {
   OpChecks("csr_lookup").no_tangent("values", floats);
   const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
   if (c10::GradMode::is_enabled() && floats.requires_grad()) {

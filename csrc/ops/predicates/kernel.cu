@@ -58,7 +58,7 @@ __global__ void dense_kernel(TORCH_EXT_GRID_CONSTANT const SpanList<T, Capacity>
 
     Pack<T> packs[kPacksPerLane];
     TORCH_EXT_UNROLL
-    for (int i = 0; i < kPacksPerLane; ++i) {
+    for (int64_t i = 0; i < kPacksPerLane; ++i) {
       const auto* pack = reinterpret_cast<const Pack<T>*>(
           span.pack(lesser(first + i * kLanes, span.pack_count() - 1)));
       packs[i] = streaming ? load_streaming(pack) : load_read_only(pack);

@@ -12,6 +12,9 @@ namespace {
 // each other's lines from L1.
 constexpr int kSideBySide = SearchPlan::kLargestTile / kLanes;
 
+// Rows this short stay in L1 while a warp bisects them.
+constexpr int64_t kShortRow = 512;
+
 // A large table leaves room for one block an SM, which must then hide all latency.
 constexpr int kLargestBlock = 1024;
 
@@ -69,8 +72,8 @@ __global__ void __launch_bounds__(kLargestBlock)
     const int64_t from = row_start + greater<int64_t>(begin - row_tile, 0) * Tiles<N>::kItems;
     const int64_t row_end = row_start + args.per_row.value();
     const int64_t until = lesser(row_start + (end - row_tile) * Tiles<N>::kItems, row_end);
-    for (const int64_t tile :
-         StridedRange(from + threadIdx.x / kLanes * Tiles<N>::kItems, until, blockDim.x * N)) {
+    for (const int64_t tile : StridedRange(from + int64_t{threadIdx.x / kLanes} * Tiles<N>::kItems,
+                                           until, int64_t{blockDim.x} * N)) {
       Queries<Key, N, kLanes>(args, first_query<N>(tile, row_end))
           .answer_by_index(row, index, table);
     }
@@ -85,7 +88,7 @@ void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
   // Enough threads for a row's queries, and to fill the table in one round of loads.
   const int64_t wanted = std::max<int64_t>(tiles_per_row * kLanes, plan.table.slots() / 8);
   const auto block = static_cast<int>(
-      std::clamp<int64_t>(detail::ceil_power_of_two(wanted), 2 * kLanes, kLargestBlock));
+      std::clamp<int64_t>(detail::ceil_power_of_two(wanted), BlockRange{}.smallest, kLargestBlock));
 
   const auto kernel = index_kernel<Key, Index, N>;
   LaunchConfig config = Vectorized(args.rows * std::max<int64_t>(tiles_per_row * kLanes, block))
@@ -106,7 +109,7 @@ void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratc
       args.queries() >= int64_t{kSideBySide} * kLargestBlock * device.sm_count;
   switch (plan.method) {
     case SearchMethod::kBisection:
-      if (fills_device && args.length <= 4 * SearchPlan::kLargestTile) {
+      if (fills_device && args.length <= kShortRow) {
         launch(bisect_short_rows_kernel<Key>, Tiles<kSideBySide>::policy(args.queries()), stream,
                args);
       } else {

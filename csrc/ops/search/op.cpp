@@ -161,7 +161,7 @@ Tensor checked_values(const Names& names, const Tensor& keys, const at::Scalar& 
                 : at::scalar_tensor(number, keys.options().dtype(at::kDouble));
 }
 
-const Tensor& checked_values(const Names& names, const Tensor& keys, const Tensor& values) {
+Tensor checked_values(const Names& names, const Tensor& keys, const Tensor& values) {
   check_values(names, keys, values);
   return values;
 }
@@ -194,9 +194,10 @@ Tensor searchsorted(const Tensor& keys, const Values& input, bool out_int32, boo
     right = *side == "right";
   }
   check_keys(names, keys, out_int32);
-  const Tensor& values = checked_values(names, keys, input);
-  return search(kind_of(right), is_given(sorter) ? apply_sorter(names.check, keys, *sorter) : keys,
-                values, out_int32);
+  const Tensor values = checked_values(names, keys, input);
+  return search(kind_of(right),
+                sorter.has_value() ? apply_sorter(names.check, keys, *sorter) : keys, values,
+                out_int32);
 }
 
 template <typename Values>

@@ -6,7 +6,7 @@
 //   keys     head | run | run | ... | run | tail
 //
 // A node of a level is one 32-byte memory sector. So a cache miss buys three halvings, where in a
-// bisection it buys one. docs/architecture.md has the measurements behind the thresholds.
+// bisection it buys one.
 #pragma once
 
 #include <algorithm>

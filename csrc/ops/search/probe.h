@@ -23,7 +23,7 @@ struct Probe {
   // Counts the keys below `value`, and those equal to it unless `strict`.
   TORCH_EXT_HOST_DEVICE static Probe of(T value, bool strict) {
     if constexpr (kIsFloat) {
-      return {strict ? predecessor(value) : value, !strict && value != value};
+      return {strict ? predecessor(value) : value, !strict && __builtin_isnan(value)};
     } else {
       const auto limit = static_cast<T>(static_cast<std::make_unsigned_t<T>>(value) - strict);
       return {limit, limit > value};
@@ -64,7 +64,7 @@ struct Probe {
     // Under torch.set_flush_denormal, the value just before 0 compares equal to it.
     if (before == value) return -kLeastNormal;
 #endif
-    return value != value ? kInfinity : before;
+    return __builtin_isnan(value) ? kInfinity : before;
   }
 };
 

@@ -12,7 +12,7 @@ namespace torch_ext::ops {
 
 // The N queries first, first + Spacing, ... that one thread answers side by side, so that their
 // loads overlap.
-template <typename Key, int N, int Spacing>
+template <typename Key, int N, int64_t Spacing>
 class Queries {
  public:
   TORCH_EXT_HOST_DEVICE Queries(const SearchArgs& args, int64_t first)

@@ -69,7 +69,7 @@ TORCH_EXT_HOST_DEVICE T load_streaming(const T* address) {
 
 template <typename T>
 TORCH_EXT_HOST_DEVICE void store_streaming(T* address, const T& value) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && defined(__NVCC__)  // clang has no __stcs
   using Words = detail::Words<T>;
   const auto words = bit_cast<Words>(value);
   TORCH_EXT_UNROLL

@@ -1,9 +1,6 @@
 // The one way to start a kernel: checked, and asynchronous on the stream given.
 #pragma once
 
-#include <tuple>
-#include <utility>
-
 #include "torch_ext/launch/policy.h"
 
 namespace torch_ext {
@@ -31,7 +28,7 @@ struct Exactly {
 template <typename... Params>
 void launch(void (*kernel)(Params...), const LaunchConfig& config, StreamHandle stream,
             typename detail::Exactly<Params>::type... arguments) {
-  void* addresses[] = {&arguments..., nullptr};
+  void* addresses[] = {static_cast<void*>(&arguments)..., nullptr};
   detail::launch_packed(kernel, config, stream, addresses);
 }
 
