@@ -62,10 +62,11 @@ def _read_matrix_market(path: Path) -> tuple[Any, Any, Any]:
     content = path.read_bytes()
     if content.startswith(b"\x1f\x8b"):
         content = gzip.decompress(content)
-    # SciPy takes neither a byte-order mark nor a blank first line, which editors leave.
+    # SciPy refuses what editors leave: byte-order marks, a blank first line, other white space.
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(f"{text.strip()}\n".encode())))
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(f"{text}\n".encode())))
     return matrix.row, matrix.col, matrix.shape
 
 

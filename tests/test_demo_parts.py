@@ -29,6 +29,7 @@ WRITERS = {
     "dense.mtx": lambda path: scipy.io.mmwrite(path, MATRIX.toarray()),
     "a.mtx.gz": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
     "windows.txt": lambda path: path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
+    "pasted.mtx": lambda path: path.write_bytes(TEXT.translate({10: "\r", 32: "\xa0"}).encode()),
     "utf16.mtx": lambda path: path.write_bytes(TEXT.encode("utf-16")),
     "loose.mtx": lambda path: path.write_text("\n" + TEXT.replace("\n", " \n\n").rstrip("\n")),
 }
