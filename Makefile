@@ -23,12 +23,12 @@ build: needs-build
 	@echo "Compiling what has changed. The first build takes a few minutes."
 	$(PYTHON) setup.py --quiet build_ext --inplace
 
-lint: needs-test needs-lint
+lint: needs-lint
 	ruff check .
 	ruff format --check .
 	mypy
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	$(PYTHON) .ci/tidy.py
+	$(PYTHON) tools/tidy.py
 
 format: needs-lint
 	ruff check --quiet --fix-only .
@@ -41,13 +41,9 @@ clean:
 CXX_FILES = $(shell find csrc tests examples benchmarks -name build -prune -o \
 	\( -name '*.h' -o -name '*.cpp' -o -name '*.cu' \) -print)
 
-# pip leaves alone what is already installed, and then needs no network.
-needs-%: | $(filter .venv/bin/python,$(PYTHON))
-	@$(PYTHON) -m pip install --disable-pip-version-check -r requirements/$*.txt \
-		| { grep -v '^Requirement already satisfied' || true; }
+# Installs only what is missing, so a complete environment needs neither pip nor a network.
+needs-%: | $(if $(filter .venv/bin/python,$(PYTHON)),.venv/bin/pip)
+	@$(PYTHON) tools/install_missing.py $*
 
-.venv/bin/python:
+.venv/bin/pip:
 	python3 -m venv .venv
-
-SHELL := bash
-.SHELLFLAGS := -o pipefail -c

@@ -16,6 +16,9 @@ except ModuleNotFoundError as error:
         "Install torch, then run: pip install --no-build-isolation ."
     )
 
+if torch.__version__ < "2.11":
+    sys.exit(f"torch_ext needs torch 2.11 or later, and found {torch.__version__}")
+
 build = runpy.run_path("torch_ext/_build.py")
 spec = build["describe"](Path("csrc"))
 if spec.with_cuda:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+import torch_ext
 from benchmarks import report
 from benchmarks.harness import Harness
 from benchmarks.host import host_cases
@@ -25,7 +26,7 @@ SUITES = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    default_device = "cuda" if torch.cuda.is_available() and torch_ext.built_with_cuda() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument(

@@ -1,10 +1,9 @@
 """Graphs for the examples: read from a file, or generated."""
 
+import bz2
 import codecs
 import gzip
 import io
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,8 @@ def read_graph(path: Path) -> Edges:
         with path.open("rb") as file:
             is_npz = file.read(2) == b"PK"
         return _checked(*(_read_npz(path) if is_npz else _read_matrix_market(path)))
-    except (OSError, ValueError, OverflowError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    # NumPy, SciPy and the decompressors raise a dozen types between them.
+    except Exception as error:
         raise GraphError(f"cannot read {path}: {error}") from error
 
 
@@ -62,6 +62,8 @@ def _read_matrix_market(path: Path) -> tuple[Any, Any, Any]:
     content = path.read_bytes()
     if content.startswith(b"\x1f\x8b"):
         content = gzip.decompress(content)
+    elif content.startswith(b"BZh"):
+        content = bz2.decompress(content)
     # SciPy refuses what editors leave: byte-order marks, a blank first line, other white space.
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
@@ -74,10 +76,10 @@ def _whole_numbers(name: str, array: Any) -> Tensor:
     array = np.atleast_1d(np.squeeze(array))
     if array.ndim != 1 or array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must be a list of numbers, got {array.dtype} {array.shape}")
-    is_id = (array >= 0) & (array < 2**31) & (array == np.floor(array))
+    is_id = (array >= 0) & (array < 2**53) & (array == np.floor(array))
     if not is_id.all():
         at = int(is_id.argmin())
-        raise ValueError(f"{name}[{at}] is {array[at]}, not a whole number from 0 to 2**31 - 1")
+        raise ValueError(f"{name}[{at}] is {array[at]}, not a whole number from 0 to 2**53 - 1")
     return torch.from_numpy(array.astype(np.int64))
 
 

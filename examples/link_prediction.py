@@ -51,11 +51,11 @@ class Split:
 
 
 def split_links(edges: Edges, device: torch.device) -> Split:
-    rows, cols = edges.shape
-    undirected = rows == cols
-    first_target = 0 if undirected else rows
-    nodes = first_target + cols
-    ends = torch.stack([edges.row, first_target + edges.col]).to(device)
+    undirected = edges.shape[0] == edges.shape[1]
+    # Ids may be sparse, as raw user ids are, so the nodes are numbered afresh. Items follow users.
+    ends = torch.stack([edges.row, edges.col if undirected else edges.shape[0] + edges.col])
+    ids, ends = ends.to(device).unique(return_inverse=True)
+    nodes, first_target = len(ids), 0 if undirected else int(ends[1].min())
     # Each link once, so that a held-out one cannot stay in training as its mirror image.
     ends = ends[:, ends[0] != ends[1]].sort(dim=0).values
     distinct = Links(ends[0], ends[1], nodes)
@@ -176,15 +176,19 @@ def parse_arguments() -> argparse.Namespace:
         help=".npz with row, col and optionally shape, or Matrix Market (default: generate one)",
     )
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
+
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if any")
     parser.add_argument("--epochs", type=positive_int, default=10)
     parser.add_argument("--batch-size", type=positive_int, default=8192)
     parser.add_argument("--width", type=positive_int, default=64, help="of an embedding")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("--device cuda: torch sees no GPU")
+    has_gpu = torch.cuda.is_available() and torch_ext.built_with_cuda()
+    if torch.cuda.is_available() and not has_gpu:
+        print("There is a GPU, but torch_ext was built without CUDA; `make build` says why.")
+    if arguments.device == "cuda" and not has_gpu:
+        parser.error("--device cuda: there is no GPU to use")
+    arguments.device = arguments.device or ("cuda" if has_gpu else "cpu")
     return arguments
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+import torch_ext
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -18,9 +20,12 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    if torch.cuda.is_available() and torch_ext.built_with_cuda():
+        return
+    reason = "built without CUDA" if torch.cuda.is_available() else "no CUDA device"
     for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+        if item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(autouse=True)

@@ -78,6 +78,16 @@ def test_export_save_and_load(op, device):
     assert_same(loaded.module()(call.to(device).tensors()), call(op.reference))
 
 
+def test_int32_results_put_no_bound_on_an_exported_size():
+    class Module(torch.nn.Module):
+        def forward(self, keys):
+            return torch_ext.lower_bound(keys, keys, out_int32=True)
+
+    any_size = ({0: torch.export.Dim("keys")},)
+    program = torch.export.export(Module(), (torch.arange(5),), dynamic_shapes=any_size)
+    assert program.module()(torch.arange(3)).tolist() == [0, 1, 2]
+
+
 def test_sizes_that_depend_on_data(device, compile_afresh):
     def find_masked(indptr, indices, rows, cols):
         keep = cols > 0

@@ -90,6 +90,7 @@ def test_a_device_that_is_not_current(op):
         ("csr_find(t(0, 1, 1, 2), t(4, 5), t(-1), t(4), sorted_indices=True)", "row -1 is out"),
         ("csr_find(t(0, 9), t(4, 5), t(0), t(4))", "gives row 0 the entries 0 to 9"),
         ("csr_lookup(t(0, 2), t(4, 5), t(1, 2), t(0), t(5), t(0, 7))", "edge_ids[1] is 7"),
+        ("searchsorted(t(4, 5), t(4), sorter=t(2, 2))", "sorter holds 2"),
     ],
 )
 def test_a_bad_value_trips_a_device_assert(call, message):

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 
 import numpy as np
@@ -28,6 +29,7 @@ WRITERS = {
     "a.mtx": lambda path: scipy.io.mmwrite(path, MATRIX),
     "dense.mtx": lambda path: scipy.io.mmwrite(path, MATRIX.toarray()),
     "a.mtx.gz": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
+    "a.mtx.bz2": lambda path: path.write_bytes(bz2.compress(TEXT.encode())),
     "windows.txt": lambda path: path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
     "pasted.mtx": lambda path: path.write_bytes(TEXT.translate({10: "\r", 32: "\xa0"}).encode()),
     "utf16.mtx": lambda path: path.write_bytes(TEXT.encode("utf-16")),
@@ -54,6 +56,7 @@ def test_every_form_of_a_file_gives_the_same_graph(name, tmp_path):
         (HEADER + "3 3 2\n1 2\n", "Truncated"),
         (HEADER + "3 3 1\n0 2\n", "Line 3"),
         ("PK but no archive", "cannot read"),
+        ({"format": "csr"}, "is not a file in the archive"),
         (None, "No such file"),
     ],
 )
@@ -76,9 +79,9 @@ def test_no_held_out_link_is_trained_on():
     assert len(split.train) + len(split.held_out) == len(split.everything)
 
 
-def test_users_and_items_are_different_nodes():
+def test_users_and_items_with_sparse_ids_become_different_nodes():
     ids = torch.arange(20)
-    split = split_links(Edges(ids, ids, (20, 30)), torch.device("cpu"))
+    split = split_links(Edges(ids * 10**9, ids * 7, (10**11, 300)), torch.device("cpu"))
     assert cells(split.everything.source, split.everything.target) == cells(ids, ids + 20)
 
 

@@ -69,11 +69,21 @@ def test_numbers_may_come_from_numpy(value):
     assert torch_ext.csr_lookup(t([0, 1]), t([0]), t([0.0]), t(0), t(1), fill_value=value) == value
 
 
+@pytest.mark.parametrize("columns", [slice(0, 8), slice(4, 12), slice(4, 11), slice(1, 9)], ids=str)
+def test_fill_of_rows_that_are_or_are_not_whole_packs(columns, device):
+    actual, expected = torch.zeros(3, 50, 16, device=device), torch.zeros(3, 50, 16)
+    torch_ext.fill_(actual[:, 1:, columns], 1)
+    expected[:, 1:, columns] = 1
+    assert_same(actual, expected)
+
+
 def test_fill_keeps_the_sign_of_zero_and_of_a_negated_view(device):
     assert torch_ext.fill_(torch.ones(9, device=device), -0.0).signbit().all()
     storage = torch.zeros(3, device=device)
-    torch_ext.fill_(torch._neg_view(storage), 2)
-    assert storage.tolist() == [-2] * 3
+    negated = torch._neg_view(storage)
+    references = negated._use_count()
+    torch_ext.fill_(negated, 2)
+    assert (storage.tolist(), negated._use_count()) == ([-2] * 3, references)
 
 
 def test_fill_and_autograd(device):
@@ -119,8 +129,9 @@ def test_all_finite_sees_each_of_many_tensors(device):
             tensors[i][position] = 1
 
 
-def test_all_finite_of_nothing():
-    assert torch_ext.all_finite([]).item() is True
+def test_all_finite_of_nothing(mode):
+    assert mode(torch_ext.all_finite)([]).item() is True
+    assert torch.ops.torch_ext.all_finite([]).item() is True
 
 
 def test_all_finite_refuses_a_sparse_tensor():

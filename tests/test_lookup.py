@@ -43,7 +43,7 @@ def test_any_matrix(lengths, cols, width, offset, sort, device):
     ],
     ids=["exponential", "two clusters", "negative", "duplicates"],
 )
-def test_rows_that_mislead_a_guess(cols, device):
+def test_long_uneven_rows(cols, device):
     cols = cols.sort().values
     call = Call(torch.tensor([0, len(cols)]), cols, torch.tensor(0), torch.cat([cols, cols + 1]))
     found = torch_ext.csr_find(*call.to(device).args, sorted_indices=True)
@@ -74,11 +74,12 @@ def test_a_broken_offset_raises(indptr, sort):
         torch_ext.csr_find(t(indptr), t([4, 5]), t(0), t(4), sorted_indices=sort)
 
 
-@pytest.mark.parametrize("edge_id", [-1, 2])
-def test_an_edge_id_outside_the_values_raises(edge_id):
+def test_an_edge_id_out_of_range_raises():
     t = torch.tensor
-    with pytest.raises(IndexError, match=rf"edge_ids\[1\] is {edge_id}, out of range for 2"):
-        torch_ext.csr_lookup(t([0, 2]), t([4, 5]), t([1.0, 2]), t(0), t(5), t([0, edge_id]))
+    with pytest.raises(IndexError, match=r"edge_ids\[1\] is 2, out of range for 2 values"):
+        torch_ext.csr_lookup(t([0, 2]), t([4, 5]), t([1.0, 2]), t(0), t(5), t([0, 2]))
+    with pytest.raises(IndexError, match=r"edge_ids\[1\] is -1, and must not be negative"):
+        torch_ext.csr_find(t([0, 2]), t([4, 5]), t(0), t(5), t([0, -1]))
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, *FLOAT8S], ids=name_of)

@@ -80,6 +80,10 @@ SHAPES = [
     (700, 256, 200),
     (300, 3001, 500),
     (70, 40_003, 2001),
+    (70, 70_003, 2100),
+    (700, 1000, 64),
+    (1, 2**20, 50_000),
+    (1, 2_500_003, 900_001),
     (3, 300_007, 200_003),
 ]
 
@@ -111,10 +115,10 @@ def test_every_method(shape, dtype, in_order, device):
 
 
 @pytest.mark.parametrize("dtype", KEYS, ids=name_of)
-@pytest.mark.parametrize("count", [140_001, 600_001])
+@pytest.mark.parametrize("count", [5000, 140_001, 600_001])
 def test_trees_over_every_dtype_with_its_edge_values(dtype, count, device):
     edges = edge_values(dtype)
-    spread = torch.cat([edges] * 40 + [numbers((290_000,), dtype, 10**6)])
+    spread = torch.cat([edges] * 40 + [numbers((590_000,), dtype, 10**6)])
     keys = torch.from_numpy(references.exact(spread).argsort())
     signed = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
     keys = spread.view(signed)[keys].view(dtype)
@@ -146,6 +150,22 @@ def test_any_floats(keys, values, repeats, device):
 def test_any_sizes(dtype, batch, length, count, span, device):
     keys = sorted_numbers((*batch, length), dtype, span)
     check_searches(keys, numbers((*batch, count), dtype, span + 2), device, at_odd_offset)
+
+
+UNEVEN_KEYS = {
+    "clumps": lambda n: torch.randint(999, (n,)) * 10**9 + torch.randint(50, (n,)),
+    "the whole range": lambda n: torch.randint(-(2**63), 2**63 - 1, (n // 500,)).repeat(500),
+    "every exponent": lambda n: torch.randint(0x7FF << 52, (n,)).view(torch.float64),
+}
+
+
+@pytest.mark.parametrize("kind", UNEVEN_KEYS)
+def test_keys_that_mislead_an_aimed_search(kind, device):
+    keys = UNEVEN_KEYS[kind](1_500_000).sort().values
+    values = torch.cat([keys[::20], keys[7::20] + 1])
+    for right in [False, True]:
+        found = torch_ext.searchsorted(keys.to(device), values.to(device), right=right)
+        assert_same(found, torch.searchsorted(keys, values, right=right))
 
 
 @pytest.mark.parametrize("shape", [(1, 100, 50), *SHAPES[2::3]], ids=str)
@@ -212,6 +232,19 @@ def test_python_numbers_compare_exactly_with_integer_keys(dtype, device):
         right = torch_ext.searchsorted(shuffled, value, side="right", sorter=sorter)
         assert left == sum(key < value for key in keys.tolist())
         assert right == sum(key <= value for key in keys.tolist())
+
+
+def test_a_python_integer_is_never_rounded_to_float_keys(device):
+    keys = torch.tensor([2048, 2050], dtype=torch.half, device=device)
+    assert torch_ext.searchsorted(keys, 2049) == torch_ext.searchsorted(keys, 2049, right=True) == 1
+    with pytest.raises(RuntimeError, match=r"is 9007199254740993, .* would round"):
+        torch_ext.searchsorted(keys.double(), 2**53 + 1)
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+def test_a_sorter_out_of_range_raises(index):
+    with pytest.raises(IndexError, match=f"sorter holds {index}, out of range for 2 keys"):
+        torch_ext.searchsorted(torch.zeros(2), 0, sorter=torch.tensor([index, index]))
 
 
 def test_out(device):

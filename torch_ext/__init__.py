@@ -1,9 +1,10 @@
 """Search, sparse-lookup and graph operators for PyTorch.
 
-Each function here is also `torch.ops.torch_ext.<name>`. docs/operators.md is the reference.
+Each operator is also `torch.ops.torch_ext.<name>`. docs/operators.md is the reference.
 """
 
 from torch_ext._fill import fill_
+from torch_ext._library import built_with_cuda
 from torch_ext._lookup import csr_find, csr_lookup
 from torch_ext._predicates import all_finite, all_true
 from torch_ext._search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
@@ -13,6 +14,7 @@ __all__ = [
     "all_true",
     "binary_search",
     "bucketize",
+    "built_with_cuda",
     "csr_find",
     "csr_lookup",
     "fill_",

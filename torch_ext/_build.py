@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,8 +45,13 @@ def why_no_cuda() -> str | None:
         return "TORCH_EXT_CPU_ONLY=1 is set"
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is not a CUDA build"
-    if find_toolkit() is None:
+    toolkit = find_toolkit()
+    if toolkit is None:
         return "no CUDA toolkit was found; put nvcc on PATH or set CUDA_HOME"
+    banner = subprocess.check_output([toolkit / "bin/nvcc", "--version"], text=True)
+    major = torch.version.cuda.partition(".")[0]
+    if f"release {major}." not in banner:
+        return f"torch needs nvcc {major}.x, which {toolkit} is not; set CUDA_HOME to one that is"
     return None
 
 

@@ -22,3 +22,8 @@ def _load() -> None:
 
 _load()
 ops = torch.ops.torch_ext
+
+
+def built_with_cuda() -> bool:
+    """Whether this build has the CUDA kernels. Without them, a CUDA tensor raises."""
+    return bool(ops._built_with_cuda())

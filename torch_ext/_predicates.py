@@ -1,5 +1,6 @@
 from collections.abc import Callable, Iterable
 
+import torch
 from torch import Tensor
 
 from torch_ext._library import ops
@@ -21,4 +22,6 @@ def all_finite(tensors: Tensor | Iterable[Tensor]) -> Tensor:
 
     The tensors share a device and may differ in dtype. No tensors give true, on the CPU.
     """
-    return _all_finite([tensors] if isinstance(tensors, Tensor) else list(tensors))
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    # torch.compile cannot trace an op that has no tensor argument.
+    return _all_finite(listed) if listed else torch.tensor(True, device="cpu")

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/common/index_array.h"
 #include "ops/common/layout.h"
 #include "torch_ext/kernel/dispatch.h"
 
@@ -79,6 +80,15 @@ inline DType dtype_of(at::ScalarType dtype) {
 
 inline void* data_or_null(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.mutable_data_ptr() : nullptr;
+}
+
+inline at::Tensor contiguous_if_given(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.contiguous() : tensor;
+}
+
+inline IndexArray index_array(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.const_data_ptr(), tensor.scalar_type() == at::kLong};
 }
 
 // A tensor, kept alive, and where its elements lie in row-major order.

@@ -21,6 +21,10 @@ void implement(torch::Library& library, const std::string& name, c10::DispatchKe
   library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(Function)));
 }
 
+inline void fall_through(torch::Library& library, const std::string& name, c10::DispatchKey key) {
+  library.impl(name.c_str(), torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+}
+
 // Without an `Autograd` kernel, the op's output has no gradient.
 template <auto Function, auto Autograd = nullptr>
 void define_op(torch::Library& library, const char* schema) {
@@ -31,8 +35,7 @@ void define_op(torch::Library& library, const char* schema) {
     implement<Function>(library, name, key);
   }
   if constexpr (std::is_null_pointer_v<decltype(Autograd)>) {
-    library.impl(name.c_str(),
-                 torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+    fall_through(library, name, DispatchKey::Autograd);
   } else {
     implement<Autograd>(library, name, DispatchKey::Autograd);
   }

@@ -1,3 +1,4 @@
+// Small things that steer code generation.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +25,16 @@ TORCH_EXT_HOST_DEVICE Position advance_if(bool condition, Position position, Pos
 #else
   return position + (step & -static_cast<Position>(condition));
 #endif
+}
+
+// Keeps nvcc from folding a pointer's own arithmetic into every address that is derived from it,
+// which doubles the instructions of a search step.
+template <typename T>
+TORCH_EXT_HOST_DEVICE const T* computed_once(const T* pointer) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  asm("" : "+l"(pointer));
+#endif
+  return pointer;
 }
 
 }  // namespace torch_ext::ops

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "torch_ext/platform.h"
+#include "torch_ext/kernel/pack.h"
 
 namespace torch_ext::ops {
 
@@ -14,8 +14,10 @@ class Divisor {
   Divisor() = default;
 
   explicit Divisor(int64_t value) : value_(value) {
-    if (value > INT32_MAX) return;
-    shift_ = 31;
+    if (value > INT32_MAX) {
+      multiplier_ = 0;
+      return;
+    }
     while ((int64_t{1} << (shift_ - 31)) < value) ++shift_;
     multiplier_ = static_cast<uint32_t>(ceil_div(int64_t{1} << shift_, value));
   }
@@ -23,15 +25,18 @@ class Divisor {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t value() const { return value_; }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t divide(int64_t dividend) const {
-    if (dividend > INT32_MAX) return dividend / value_;
-    return static_cast<int64_t>((uint64_t{multiplier_} * static_cast<uint32_t>(dividend)) >>
-                                shift_);
+    return dividend > INT32_MAX ? dividend / value_ : divide(static_cast<uint32_t>(dividend));
+  }
+
+  // For a dividend that is known to be below 2^31.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t divide(uint32_t dividend) const {
+    return static_cast<uint32_t>((uint64_t{multiplier_} * dividend) >> shift_);
   }
 
  private:
   int64_t value_ = 1;
-  uint32_t multiplier_ = 0;
-  int shift_ = 0;
+  uint32_t multiplier_ = 1U << 31;
+  int shift_ = 31;
 };
 
 // Sizes and strides in elements, innermost dimension first, with neighbours merged where they can
@@ -62,6 +67,15 @@ class Layout {
     return rank_ == 1 && dims_[0].stride == 1;
   }
 
+  // Whether the elements at `data`, in order, make up whole aligned packs.
+  template <typename T>
+  [[nodiscard]] bool is_in_packs(const T* data) const {
+    bool whole = elements_until_aligned(data) == 0 && dims_[0].stride == 1 &&
+                 dims_[0].size.value() % kPackSize<T> == 0;
+    for (int dim = 1; dim < rank_; ++dim) whole &= dims_[dim].stride % kPackSize<T> == 0;
+    return whole;
+  }
+
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t offset(int64_t index) const {
     int64_t offset = 0;
     for (int dim = 0; dim < rank_ - 1; ++dim) {
@@ -76,10 +90,18 @@ class Layout {
   template <typename Visit>
   void for_each_stretch(int64_t begin, int64_t end, const Visit& visit) const {
     const int64_t size = dims_[0].size.value();
-    for (int64_t left_in_row = size - begin % size; begin < end; left_in_row = size) {
-      const int64_t count = lesser(left_in_row, end - begin);
-      visit(offset(begin), count, dims_[0].stride);
-      begin += count;
+    const int64_t rows = rank_ > 1 ? dims_[1].size.value() : 1;
+    while (begin < end) {
+      // Rows may be very short, so it steps from one to the next without dividing.
+      int64_t skipped = begin % size;
+      int64_t row_offset = offset(begin - skipped);
+      for (int64_t row = begin / size % rows; row < rows && begin < end; ++row) {
+        const int64_t count = lesser(size - skipped, end - begin);
+        visit(row_offset + skipped * dims_[0].stride, count, dims_[0].stride);
+        begin += count;
+        row_offset += dims_[1].stride;
+        skipped = 0;
+      }
     }
   }
 

@@ -16,19 +16,26 @@ __global__ void fill_dense_kernel(PackedSpan<T> span, T value) {
   for (const int64_t i : grid_stride(span.loose_count())) *span.loose(i) = value;
 }
 
-template <typename T>
+// An item is N elements.
+template <typename T, int N>
 __global__ void fill_strided_kernel(T* data, TORCH_EXT_GRID_CONSTANT const Layout layout, T value) {
-  StridedTiles::for_each(layout.numel(), [&](int64_t i) { data[layout.offset(i)] = value; });
+  StridedTiles::for_each(layout.numel() / N, [&](int64_t item) {
+    store_pack(data + layout.offset(item * N), Pack<T, N>::of(value));
+  });
 }
 
 template <typename T>
 void fill(T* data, const Layout& layout, T value, StreamHandle stream) {
+  constexpr int kSize = kPackSize<T>;
+  const int64_t numel = layout.numel();
   if (layout.is_dense()) {
-    launch(fill_dense_kernel<T>, Vectorized(layout.numel(), kPackSize<T>), stream,
-           PackedSpan<T>(data, layout.numel()), value);
-  } else {
-    launch(fill_strided_kernel<T>, StridedTiles::policy(layout.numel()), stream, data, layout,
+    launch(fill_dense_kernel<T>, Vectorized(numel, kSize), stream, PackedSpan<T>(data, numel),
            value);
+  } else if (layout.is_in_packs(data)) {
+    launch(fill_strided_kernel<T, kSize>, StridedTiles::policy(numel / kSize), stream, data, layout,
+           value);
+  } else {
+    launch(fill_strided_kernel<T, 1>, StridedTiles::policy(numel), stream, data, layout, value);
   }
 }
 

@@ -23,9 +23,16 @@ void fill_on_cpu(const FillArgs& args) {
   });
 }
 
+// What to store under a negated view, such as z.conj().imag.
+at::Scalar negated(const at::Scalar& value, const Tensor& tensor) {
+  if (value.isSymbolic()) return value;
+  return tensor.is_floating_point() ? at::Scalar(-value.toDouble()) : -value;
+}
+
 void fill(Tensor& tensor, const at::Scalar& value) {
   kCheck.dtype("tensor", tensor, kRealDtypes);
-  const ElementBits element = kCheck.element("value", value, tensor);
+  const ElementBits element =
+      kCheck.element("value", tensor.is_neg() ? negated(value, tensor) : value, tensor);
   if (tensor.is_meta()) return;
   for_each_region(tensor, [&](int64_t offset, const Layout& layout) {
     const FillArgs args{.data = static_cast<char*>(tensor.mutable_data_ptr()) + offset,
@@ -65,6 +72,8 @@ void fill_and_bump_version(c10::DispatchKeySet keys, Tensor& tensor, const at::S
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<fill, fill_autograd>(library, "fill_(Tensor(a!) tensor, Scalar value) -> ()");
   implement<fill_and_bump_version>(library, "fill_", c10::DispatchKey::ADInplaceOrView);
+  // PyTorch's fallback for negated views reads a result from an in-place op, and this one has none.
+  fall_through(library, "fill_", c10::DispatchKey::Negative);
 }
 
 }  // namespace torch_ext::ops

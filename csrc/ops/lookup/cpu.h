@@ -2,32 +2,54 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "ops/lookup/kernel.h"
 
 namespace torch_ext::ops::cpu {
 
-// Queries [begin, end). A group fetches all its rows before it searches any, so the misses overlap.
+inline constexpr int kFindGroup = 32;
+
+// Halves the queries' sorted ranges in turns and without branches, so that their misses overlap,
+// until each is short.
+template <typename Index>
+void narrow(const Index* indices, RowQuery* queries, int count) {
+  constexpr int64_t kShort = 4;
+  RowQuery* open[kFindGroup];
+  int still_open = 0;
+  const auto keep_if_long = [&](RowQuery& query) {
+    open[still_open] = &query;
+    still_open += query.end - query.begin > kShort ? 1 : 0;
+  };
+  std::for_each(queries, queries + count, keep_if_long);
+  while (still_open > 0) {
+    const int turns = std::exchange(still_open, 0);
+    for (int turn = 0; turn < turns; ++turn) {
+      RowQuery& query = *open[turn];
+      const int64_t size = query.end - query.begin;
+      query.begin =
+          advance_if(indices[query.begin + size / 2 - 1] < query.col, query.begin, size / 2);
+      query.end = query.begin + size - size / 2;
+      keep_if_long(query);
+    }
+  }
+}
+
+// Queries [begin, end).
 template <typename Index>
 void find(const FindArgs& args, int64_t begin, int64_t end) {
-  constexpr int64_t kGroup = 32;
   const auto* indices = static_cast<const Index*>(args.indices);
-  for (; begin < end; begin += kGroup) {
-    const int64_t count = std::min(kGroup, end - begin);
-    RowQuery queries[kGroup];
-    for (int64_t i = 0; i < count; ++i) {
+  for (; begin < end; begin += kFindGroup) {
+    const auto count = static_cast<int>(std::min<int64_t>(kFindGroup, end - begin));
+    RowQuery queries[kFindGroup];
+    for (int i = 0; i < count; ++i) {
       queries[i] = args.query<Index>(begin + i);
-      const int64_t skip = args.sorted_indices ? (queries[i].end - queries[i].begin) / 2 : 0;
-      __builtin_prefetch(indices + queries[i].begin + skip);
+      __builtin_prefetch(indices + queries[i].begin);
     }
-    for (int64_t i = 0; i < count; ++i) {
-      const RowQuery& query = queries[i];
-      if (args.sorted_indices) {
-        args.store(begin + i, bisect_row(indices, args.nnz, query));
-      } else {
-        args.store(begin + i, scan_row(indices, args.nnz, query));
-      }
-    }
+    if (args.sorted_indices) narrow(indices, queries, count);
+    const auto search_row = args.sorted_indices ? bisect_row<Index> : scan_row<Index>;
+    for (int i = 0; i < count; ++i)
+      args.store(begin + i, search_row(indices, args.nnz, queries[i]));
   }
 }
 

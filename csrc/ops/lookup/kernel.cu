@@ -88,11 +88,10 @@ __global__ void gather_kernel(TORCH_EXT_GRID_CONSTANT const GatherArgs args,
 template <typename T>
 void gather(const GatherArgs& args, StreamHandle stream) {
   constexpr int kSize = kPackSize<T>;
-  const int64_t width = args.features.numel();
-  const bool in_packs = args.features.is_dense() && width % kSize == 0 &&
-                        args.value_stride % kSize == 0 &&
-                        elements_until_aligned(static_cast<const T*>(args.values)) == 0;
+  const bool in_packs = args.features.is_in_packs(static_cast<const T*>(args.values)) &&
+                        args.value_stride % kSize == 0;
   const int size = in_packs ? kSize : 1;
+  const int64_t width = args.features.numel();
   launch(in_packs ? gather_kernel<T, kSize> : gather_kernel<T, 1>,
          Vectorized(args.count * width, size), stream, args, Divisor(width / size),
          args.fill.as<T>());

@@ -36,17 +36,19 @@ struct FindArgs {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE RowQuery query(int64_t i) const {
     const int64_t row = rows[row_layout.offset(i)];
     const int64_t col = cols[col_layout.offset(i)];
-    if (!TORCH_EXT_EXPECT(row >= 0 && row < row_count,
-                          "torch_ext CSR lookup: row %lld is out of range for %lld rows", row,
-                          row_count)) {
+    if (!TORCH_EXT_EXPECT(
+            row >= 0 && row < row_count,
+            "torch_ext.csr_find or csr_lookup: row %lld is out of range for %lld rows", row,
+            row_count)) {
       return {};
     }
     const int64_t begin = indptr[row];
     const int64_t end = indptr[row + 1];
-    if (!TORCH_EXT_EXPECT(begin >= 0 && begin <= end && end <= nnz,
-                          "torch_ext CSR lookup: indptr gives row %lld the entries %lld to %lld, "
-                          "which is not a range within the %lld indices",
-                          row, begin, end, nnz)) {
+    if (!TORCH_EXT_EXPECT(
+            begin >= 0 && begin <= end && end <= nnz,
+            "torch_ext.csr_find or csr_lookup: indptr gives row %lld the entries %lld to %lld, "
+            "which is not a range within the %lld indices",
+            row, begin, end, nnz)) {
       return {};
     }
     if (col != static_cast<Index>(col)) return {};
@@ -54,17 +56,21 @@ struct FindArgs {
   }
 
   TORCH_EXT_HOST_DEVICE void store(int64_t i, int64_t position) const {
-    int64_t id = position;
-    if (position != kAbsent && edge_ids.data != nullptr) {
-      id = edge_ids[position];
-      if (!TORCH_EXT_EXPECT(
-              value_count == kNoValues || (id >= 0 && id < value_count),
-              "torch_ext CSR lookup: edge_ids[%lld] is %lld, out of range for %lld values",
-              position, id, value_count)) {
-        id = kAbsent;
-      }
-    }
-    ids[i] = id;
+    ids[i] = position == kAbsent || edge_ids.data == nullptr ? position : edge_id(position);
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t edge_id(int64_t position) const {
+    const int64_t id = edge_ids[position];
+    const bool is_valid =
+        TORCH_EXT_EXPECT(
+            id >= 0,
+            "torch_ext.csr_find or csr_lookup: edge_ids[%lld] is %lld, and must not be negative",
+            position, id) &&
+        TORCH_EXT_EXPECT(
+            value_count == kNoValues || id < value_count,
+            "torch_ext.csr_lookup: edge_ids[%lld] is %lld, out of range for %lld values", position,
+            id, value_count);
+    return is_valid ? id : kAbsent;
   }
 };
 

@@ -19,11 +19,6 @@ namespace {
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
-IndexArray index_array(const Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {tensor.const_data_ptr(), tensor.scalar_type() == at::kLong};
-}
-
 // The arguments that all three ops share: a matrix's pattern, and the cells to find in it.
 struct Cells {
   Tensor indptr;
@@ -59,7 +54,7 @@ struct Cells {
 
     const Tensor dense_indptr = indptr.contiguous();
     const Tensor dense_indices = indices.contiguous();
-    const Tensor dense_edge_ids = edge_ids.defined() ? edge_ids.contiguous() : edge_ids;
+    const Tensor dense_edge_ids = contiguous_if_given(edge_ids);
     const InOrder each_row = in_order(rows, ids.sizes());
     const InOrder each_col = in_order(cols, ids.sizes());
     const FindArgs args{.indptr = index_array(dense_indptr),

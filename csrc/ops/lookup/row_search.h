@@ -39,8 +39,6 @@ class Sector {
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t start() const { return start_; }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t end() const { return start_ + kSize; }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Index front() const { return cols_.at[0]; }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Index back() const { return cols_.at[kSize - 1]; }
 
   // A bit for each entry that is in the query's range.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t within(const RowQuery& query) const {
@@ -85,42 +83,23 @@ TORCH_EXT_HOST_DEVICE int64_t scan_row(const Index* indices, int64_t nnz, RowQue
   return kAbsent;
 }
 
-// For sorted columns: a bisection by whole sectors. Columns tend to spread evenly, so once it has
-// seen some it aims where the column should be. When that has failed a few times, every second
-// step halves, which bounds the cost in any row.
+// For sorted columns: a bisection by whole sectors. It does not interpolate, since the columns of
+// a real graph crowd into hubs and communities, where a guess costs more than it saves.
 template <typename Index>
 TORCH_EXT_HOST_DEVICE int64_t bisect_row(const Index* indices, int64_t nnz, RowQuery query) {
-  constexpr int kFreeGuesses = 4;
-  const int64_t row_begin = query.begin;
-  float col_before = -1;  // the columns just outside the range; -1 until seen
-  float col_after = -1;
   int64_t found = kAbsent;
-
-  for (int step = 0; query.begin < query.end; ++step) {
-    const int64_t size = query.end - query.begin;
-    int64_t skip = size / 2;
-    if (step > 0 && (step <= kFreeGuesses || step % 2 == 0)) {
-      const float density = col_after >= 0
-                                ? static_cast<float>(size) / (col_after - col_before)
-                                : static_cast<float>(query.begin - row_begin) / (col_before + 1);
-      const float guess = (static_cast<float>(query.col) - col_before) * density;
-      // Written so that a NaN is no guess.
-      if (guess >= 0) skip = lesser(static_cast<int64_t>(lesser(guess, 0x1p62F)), size - 1);
-    }
-
-    const Sector<Index> sector(indices, nnz, query.begin + skip);
+  while (query.begin < query.end) {
+    const Sector<Index> sector(indices, nnz, query.begin + (query.end - query.begin) / 2);
     const uint32_t within = sector.within(query);
     const uint32_t below = sector.below(query) & within;
     if (below == within) {
       query.begin = sector.end();
-      col_before = static_cast<float>(sector.back());
       continue;
     }
     found = sector.first_match(query);
     // With nothing below in this sector, an earlier one may hold the column, or a duplicate of it.
     if (below != 0) break;
     query.end = sector.start();
-    col_after = static_cast<float>(sector.front());
   }
   return found;
 }

@@ -46,7 +46,7 @@ constexpr int kManySpans = 120;
 template <typename Test, typename T, int Capacity>
 __global__ void dense_kernel(TORCH_EXT_GRID_CONSTANT const SpanList<T, Capacity> list,
                              bool streaming, Verdict verdict) {
-  decltype(+Test::fault(T{})) faults = 0;
+  decltype(Test::fault(Pack<T>{})) faults = 0;
   for (const int64_t tile : DenseTiles::of_warp(list.starts[list.count])) {
     const int which = Capacity == 1 ? 0 : partition_point(0, list.count - 1, [&](int i) {
       return list.starts[i + 1] <= tile;
@@ -64,10 +64,7 @@ __global__ void dense_kernel(TORCH_EXT_GRID_CONSTANT const SpanList<T, Capacity>
       packs[i] = streaming ? load_streaming(pack) : load_read_only(pack);
     }
     TORCH_EXT_UNROLL
-    for (const Pack<T>& pack : packs) {
-      TORCH_EXT_UNROLL
-      for (const T element : pack.at) faults |= Test::fault(element);
-    }
+    for (const Pack<T>& pack : packs) faults |= Test::fault(pack);
   }
   verdict.report(faults == 0);
 }

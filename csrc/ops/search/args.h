@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "ops/common/index_array.h"
 #include "ops/common/layout.h"
 #include "torch_ext/kernel/dispatch.h"
 
@@ -17,6 +18,7 @@ struct SearchArgs {
   DType key_dtype;
   int64_t rows;
   int64_t length;
+  IndexArray sorter;  // if not null, the order of each row's keys; not for kExact
   const void* values;
   DType value_dtype;
   Divisor per_row;

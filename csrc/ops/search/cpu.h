@@ -14,8 +14,12 @@ namespace torch_ext::ops::cpu {
 inline constexpr int64_t kGroup = 16;
 
 inline SearchMachine search_machine(int threads) {
-  return {threads, /*table_bytes=*/128 << 10, /*cache_bytes=*/int64_t{64} << 20,
-          /*tree_queries=*/4096};
+  return {.workers = threads,
+          .table_bytes = 128 << 10,
+          .free_slots = 1,
+          .cache_bytes = 32 << 20,
+          .tree_queries = 4096,
+          .aims = false};
 }
 
 // Entries [begin, end) of the scratch of all rows.
@@ -92,8 +96,10 @@ void search(const SearchArgs& args, const SearchPlan& plan, void* scratch, int64
             int64_t end) {
   switch (plan.method) {
     case SearchMethod::kBisection:
-      in_groups<Key>(args, begin, end,
-                     [](auto queries) { queries.template answer_by_bisection<int64_t>(); });
+      in_groups<Key>(args, begin, end, [&](auto queries) {
+        if (args.sorter.data != nullptr) return queries.answer_through_sorter();
+        queries.template answer_by_bisection<int64_t>();
+      });
       return;
     case SearchMethod::kWholeTable:
       search_by_index<Key, WholeTable<Key>>(args, plan, scratch, begin, end);

@@ -4,23 +4,10 @@
 
 #include <cstdint>
 
-#include "ops/search/plan.h"
-#include "ops/search/probe.h"
-#include "torch_ext/kernel/access.h"
+#include "ops/search/steps.h"
 #include "torch_ext/kernel/bisect.h"
 
 namespace torch_ext::ops {
-
-// Moves at[q] on by `step` if that many keys from keys[q] + at[q] are <= the limit.
-template <typename Key, typename Probe, int N, typename Position>
-TORCH_EXT_HOST_DEVICE void bisect_step(const Key* const (&keys)[N], const Probe (&probes)[N],
-                                       Position step, Position (&at)[N]) {
-  TORCH_EXT_UNROLL
-  for (int q = 0; q < N; ++q) {
-    const Key key = load_read_only(keys[q] + (at[q] + step - 1));
-    at[q] = advance_if(key <= probes[q].limit, at[q], step);
-  }
-}
 
 // For keys so few that the table holds them all. The last has the table's unused slot 0.
 template <typename Key>
@@ -93,33 +80,6 @@ class Tree {
 
  private:
   static constexpr int kFanOutBits = fan_out_bits(sizeof(Key));
-  static constexpr int kFanOut = 1 << kFanOutBits;
-
-  // Adds to at[q] how many keys of the node at nodes[q] + at[q] are <= the limit. A node's last key
-  // is above it, or the search would not have come here.
-  template <typename Probe, int N>
-  TORCH_EXT_HOST_DEVICE static void search_nodes(const Key* const (&nodes)[N],
-                                                 const Probe (&probes)[N], uint32_t (&at)[N]) {
-#ifdef TORCH_EXT_DEVICE_PASS
-    // One trip to memory, then a bisection in registers.
-    Pack<Key, kFanOut> loaded[N];
-    TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) loaded[q] = load_pack<Key, kFanOut>(nodes[q] + at[q]);
-    TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) {
-      Key(&keys)[kFanOut] = loaded[q].at;
-      TORCH_EXT_UNROLL
-      for (int half = kFanOut / 2; half > 0; half /= 2) {
-        const bool upper = keys[half - 1] <= probes[q].limit;
-        at[q] += upper ? half : 0;
-        TORCH_EXT_UNROLL
-        for (int i = 0; i < half - 1; ++i) keys[i] = upper ? keys[half + i] : keys[i];
-      }
-    }
-#else
-    for (uint32_t step = kFanOut / 2; step > 0; step /= 2) bisect_step(nodes, probes, step, at);
-#endif
-  }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t entries(int level) const {
     return plan_.runs >> (level * kFanOutBits);
@@ -134,8 +94,8 @@ class Tree {
     const Key* nodes[N];
     TORCH_EXT_UNROLL
     for (int q = 0; q < N; ++q) {
-      nodes[q] = level(to_level);
-      at[q] *= kFanOut;
+      nodes[q] = computed_once(level(to_level));
+      at[q] *= kFanOut<Key>;
     }
     search_nodes(nodes, probes, at);
     TORCH_EXT_UNROLL
@@ -150,14 +110,31 @@ class Tree {
     uint32_t at[N] = {};
     TORCH_EXT_UNROLL
     for (int q = 0; q < N; ++q) {
-      starts[q] = body_ + uint64_t{lesser(run[q], plan_.runs - 1)} * plan_.run_size;
+      starts[q] = computed_once(body_ + uint64_t{lesser(run[q], plan_.runs - 1)} * plan_.run_size);
     }
 
-    const uint32_t leaf_size = plan_.run_size >= kFanOut ? kFanOut : 1;
-    for (uint32_t step = plan_.run_size / 2; step >= leaf_size; step /= 2) {
-      bisect_step(starts, probes, step, at);
+    // Queries that lie close together find their runs in cache, where bisecting is cheaper.
+    const bool close = N > 1 && run[N - 1] - run[0] <= plan_.close_runs;
+    if (plan_.aim && !close) {
+      // Read now, while the descent's nodes are still in L1.
+      Key before[N];
+      Key last[N];
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        before[q] = load_read_only(level(0) + (greater(run[q], 1U) - 1));
+        last[q] = load_read_only(level(0) + run[q]);
+      }
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        at[q] = aim_in_run(starts[q], plan_.run_size, before[q], last[q], probes[q].limit);
+      }
+    } else {
+      const uint32_t leaf_size = plan_.run_size >= kFanOut<Key> ? kFanOut<Key> : 1;
+      for (uint32_t step = plan_.run_size / 2; step >= leaf_size; step /= 2) {
+        bisect_step(starts, probes, step, at);
+      }
+      if (leaf_size > 1) search_nodes(starts, probes, at);
     }
-    if (leaf_size > 1) search_nodes(starts, probes, at);
 
     bool at_an_end = false;
     TORCH_EXT_UNROLL

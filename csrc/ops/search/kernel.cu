@@ -8,8 +8,7 @@
 namespace torch_ext::ops {
 namespace {
 
-// Queries a thread where arithmetic is the cost. Where misses are, one is better: more would evict
-// each other's lines from L1.
+// Queries a thread, where there are enough to go round.
 constexpr int kSideBySide = SearchPlan::kLargestTile / kLanes;
 
 // Rows this short stay in L1 while a warp bisects them.
@@ -18,11 +17,27 @@ constexpr int64_t kShortRow = 512;
 // A large table leaves room for one block an SM, which must then hide all latency.
 constexpr int kLargestBlock = 1024;
 
+__device__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 // A last tile moves back to end at `end`, and answers some queries twice. That is cheaper than
 // bounds checks in every tile.
 template <int N>
 __device__ int64_t first_query(int64_t tile, int64_t end) {
   return lesser(tile, end - Tiles<N>::kItems) + lane_id();
+}
+
+template <typename Key>
+__global__ void few_rounds_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args) {
+  for (const int64_t i : grid_stride(args.queries()))
+    Queries<Key, 1, 1>(args, i).answer_in_few_rounds();
+}
+
+template <typename Key>
+__global__ void sorter_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args) {
+  for (const int64_t i : grid_stride(args.queries()))
+    Queries<Key, 1, 1>(args, i).answer_through_sorter();
 }
 
 template <typename Key>
@@ -52,7 +67,7 @@ __global__ void build_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args,
 
 // A block takes `share` consecutive tiles, and fills its table again when it comes to a new row.
 template <typename Key, typename Index, int N>
-__global__ void __launch_bounds__(kLargestBlock)
+__global__ void __launch_bounds__(kLargestBlock, 1)
     index_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args,
                  TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
                  Divisor tiles_per_row, int64_t share) {
@@ -72,8 +87,15 @@ __global__ void __launch_bounds__(kLargestBlock)
     const int64_t from = row_start + greater<int64_t>(begin - row_tile, 0) * Tiles<N>::kItems;
     const int64_t row_end = row_start + args.per_row.value();
     const int64_t until = lesser(row_start + (end - row_tile) * Tiles<N>::kItems, row_end);
-    for (const int64_t tile : StridedRange(from + int64_t{threadIdx.x / kLanes} * Tiles<N>::kItems,
-                                           until, int64_t{blockDim.x} * N)) {
+    const int64_t stride = int64_t{blockDim.x} * N;
+    for (const int64_t tile :
+         StridedRange(from + int64_t{threadIdx.x / kLanes} * Tiles<N>::kItems, until, stride)) {
+      // With no other global load in flight, the next tile's values would wait for this one.
+      if constexpr (std::is_same_v<Index, WholeTable<Key>>) {
+        const int64_t next = tile + stride + int64_t{lane_id()} * N;
+        if (next < until && args.value_dtype == args.key_dtype)
+          prefetch_to_l2(static_cast<const Key*>(args.values) + next);
+      }
       Queries<Key, N, kLanes>(args, first_query<N>(tile, row_end))
           .answer_by_index(row, index, table);
     }
@@ -91,7 +113,10 @@ void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
       std::clamp<int64_t>(detail::ceil_power_of_two(wanted), BlockRange{}.smallest, kLargestBlock));
 
   const auto kernel = index_kernel<Key, Index, N>;
-  LaunchConfig config = Vectorized(args.rows * std::max<int64_t>(tiles_per_row * kLanes, block))
+  // Few tiles still spread over the SMs, whose shared memories work in parallel.
+  const int64_t least_blocks =
+      std::max(args.rows, std::min<int64_t>(tiles, device_limits().sm_count));
+  LaunchConfig config = Vectorized(std::max(tiles * kLanes, least_blocks * block))
                             .block_range(block, block)
                             .shared_bytes(plan.table.slots() * int64_t{sizeof(Comparable<Key>)})
                             .resident()
@@ -102,34 +127,45 @@ void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
 }
 
 template <typename Key>
+void launch_bisection(const SearchArgs& args, StreamHandle stream) {
+  const int64_t count = args.queries();
+  const bool is_few = count <= int64_t{256} * device_limits().sm_count;
+  // A batch of such rows is read whole in any case, so extra loads cost no extra traffic.
+  const bool rows_are_small = args.rows > 1 && args.length * sizeof(Key) <= 4096;
+  if (args.sorter.data != nullptr) {
+    launch(sorter_kernel<Key>, Vectorized(count), stream, args);
+  } else if (!is_few && args.length <= kShortRow && args.per_row.value() <= kShortRow) {
+    launch(bisect_short_rows_kernel<Key>, Tiles<kSideBySide>::policy(count), stream, args);
+  } else {
+    launch(is_few || rows_are_small ? few_rounds_kernel<Key> : bisect_kernel<Key>,
+           Vectorized(count), stream, args);
+  }
+}
+
+template <typename Key>
+void launch_tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
+                 StreamHandle stream) {
+  if (plan.depth > 0) {
+    launch(build_kernel<Key>, Vectorized(args.rows * plan.scratch_size()), stream, args, plan,
+           scratch, Divisor(plan.scratch_size()));
+  }
+  if (args.queries() >= int64_t{kSideBySide} * kLargestBlock * device_limits().sm_count) {
+    launch_index<Key, Tree<Key>, kSideBySide>(args, plan, scratch, stream);
+  } else {
+    launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
+  }
+}
+
+template <typename Key>
 void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratch,
                     StreamHandle stream) {
-  const DeviceLimits& device = device_limits();
-  const bool fills_device =
-      args.queries() >= int64_t{kSideBySide} * kLargestBlock * device.sm_count;
   switch (plan.method) {
     case SearchMethod::kBisection:
-      if (fills_device && args.length <= kShortRow) {
-        launch(bisect_short_rows_kernel<Key>, Tiles<kSideBySide>::policy(args.queries()), stream,
-               args);
-      } else {
-        launch(bisect_kernel<Key>, Vectorized(args.queries()), stream, args);
-      }
-      return;
+      return launch_bisection<Key>(args, stream);
     case SearchMethod::kWholeTable:
-      launch_index<Key, WholeTable<Key>, kSideBySide>(args, plan, scratch, stream);
-      return;
+      return launch_index<Key, WholeTable<Key>, kSideBySide>(args, plan, scratch, stream);
     case SearchMethod::kTree:
-      if (plan.depth > 0) {
-        launch(build_kernel<Key>, Vectorized(args.rows * plan.scratch_size()), stream, args, plan,
-               scratch, Divisor(plan.scratch_size()));
-      }
-      if (fills_device && args.length <= 4 * args.per_row.value()) {
-        launch_index<Key, Tree<Key>, kSideBySide>(args, plan, scratch, stream);
-      } else {
-        launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
-      }
-      return;
+      return launch_tree<Key>(args, plan, scratch, stream);
   }
 }
 
@@ -137,8 +173,12 @@ void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratc
 
 SearchMachine gpu_search_machine() {
   const DeviceLimits& device = device_limits();
-  return {device.sm_count, detail::floor_power_of_two(device.shared_per_block_opt_in),
-          device.l2_bytes, int64_t{1024} * device.sm_count};
+  return {.workers = device.sm_count,
+          .table_bytes = detail::floor_power_of_two(device.shared_per_block_opt_in),
+          .free_slots = 4096,
+          .cache_bytes = device.l2_bytes,
+          .tree_queries = int64_t{kLargestBlock} * device.sm_count,
+          .aims = true};
 }
 
 void launch_search(const SearchArgs& args, const SearchPlan& plan, void* scratch,

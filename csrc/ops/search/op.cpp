@@ -1,4 +1,5 @@
 #include <ATen/Parallel.h>
+#include <ATen/core/Formatting.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
 
@@ -48,8 +49,10 @@ void check_keys(const Names& names, const Tensor& keys, bool out_int32) {
   names.check.dtype(names.keys, keys, kComputeDtypes);
   TORCH_EXT_REQUIRE(names.check, keys.dim() >= 1, names.keys,
                     " must have at least 1 dimension, got a 0-d tensor");
-  TORCH_EXT_REQUIRE(names.check, !out_int32 || holds(keys.sym_size(-1).sym_le(INT32_MAX)),
-                    "out_int32 allows at most ", INT32_MAX, " keys, got ", keys.sym_size(-1));
+  // A traced length is checked in the real call. A guard here would bound an exported program.
+  const int64_t length = keys.sym_size(-1).maybe_as_int().value_or(0);
+  TORCH_EXT_REQUIRE(names.check, !out_int32 || length <= INT32_MAX, "out_int32 allows at most ",
+                    INT32_MAX, " keys, got ", length);
 }
 
 void check_values(const Names& names, const Tensor& keys, const Tensor& values) {
@@ -101,12 +104,14 @@ void search_on_cpu(const SearchArgs& args, const Tensor& keys) {
 }
 
 // For checked arguments.
-Tensor search(SearchKind kind, const Tensor& sorted, const Tensor& any_values, bool out_int32) {
+Tensor search(SearchKind kind, const Tensor& sorted, const Tensor& any_values, bool out_int32,
+              const Tensor& any_sorter = {}) {
   Tensor results = at::empty_symint(any_values.sym_sizes(),
                                     any_values.options().dtype(out_int32 ? at::kInt : at::kLong));
   if (results.is_meta() || results.numel() == 0) return results;
 
-  const Tensor keys = distinct_rows(sorted);
+  const Tensor keys = any_sorter.defined() ? sorted.contiguous() : distinct_rows(sorted);
+  const Tensor sorter = contiguous_if_given(any_sorter);
   const Tensor values = any_values.contiguous();
   const int64_t per_row = keys.dim() == 1 ? values.numel() : values.size(-1);
   const SearchArgs args{.kind = kind,
@@ -114,6 +119,7 @@ Tensor search(SearchKind kind, const Tensor& sorted, const Tensor& any_values, b
                         .key_dtype = key_dtype_of(keys),
                         .rows = values.numel() / per_row,
                         .length = keys.size(-1),
+                        .sorter = index_array(sorter),
                         .values = values.const_data_ptr(),
                         .value_dtype = key_dtype_of(values),
                         .per_row = Divisor(per_row),
@@ -153,6 +159,12 @@ Tensor checked_values(const Names& names, const Tensor& keys, const at::Scalar& 
   }
   // A double compares exactly with any key, but does not hold every 64-bit integer.
   const bool is_unsigned = value.type() == at::kUInt64;
+  if (!value.isFloatingPoint() && keys.is_floating_point()) {
+    const long double whole =
+        is_unsigned ? static_cast<long double>(value.toUInt64()) : value.toLong();
+    TORCH_EXT_REQUIRE(names.check, whole == number, names.values, " is ", value,
+                      ", and comparing it with float keys would round; pass a float");
+  }
   const bool as_key =
       !value.isFloatingPoint() &&
       (keys.scalar_type() == at::kUInt64 ? number >= 0
@@ -164,20 +176,6 @@ Tensor checked_values(const Names& names, const Tensor& keys, const at::Scalar& 
 Tensor checked_values(const Names& names, const Tensor& keys, const Tensor& values) {
   check_values(names, keys, values);
   return values;
-}
-
-Tensor apply_sorter(const OpChecks& check, const Tensor& keys, const Tensor& sorter) {
-  check.dtype("sorter", sorter, kIndexDtypes);
-  check.same_device("sorter", sorter, "sorted_sequence", keys);
-  check.same_shape("sorter", sorter, "sorted_sequence", keys);
-  if (keys.is_meta()) return keys;
-  // gather has no kernels for the wide unsigned dtypes.
-  const at::ScalarType dtype = keys.scalar_type();
-  const at::ScalarType moved = dtype == at::kUInt16   ? at::kShort
-                               : dtype == at::kUInt32 ? at::kInt
-                               : dtype == at::kUInt64 ? at::kLong
-                                                      : dtype;
-  return keys.detach().view(moved).gather(-1, sorter.to(at::kLong)).view(dtype);
 }
 
 SearchKind kind_of(bool right) { return right ? SearchKind::kUpperBound : SearchKind::kLowerBound; }
@@ -194,10 +192,13 @@ Tensor searchsorted(const Tensor& keys, const Values& input, bool out_int32, boo
     right = *side == "right";
   }
   check_keys(names, keys, out_int32);
-  const Tensor values = checked_values(names, keys, input);
-  return search(kind_of(right),
-                sorter.has_value() ? apply_sorter(names.check, keys, *sorter) : keys, values,
-                out_int32);
+  if (sorter.has_value()) {
+    names.check.dtype("sorter", *sorter, kIndexDtypes);
+    names.check.same_device("sorter", *sorter, names.keys, keys);
+    names.check.same_shape("sorter", *sorter, names.keys, keys);
+  }
+  return search(kind_of(right), keys, checked_values(names, keys, input), out_int32,
+                sorter.value_or(Tensor()));
 }
 
 template <typename Values>

@@ -21,14 +21,19 @@ namespace torch_ext::ops {
 // Runs start on a multiple of this many bytes; the head is what comes before.
 inline constexpr int kRunAlignment = 128;
 
+// With fewer, the top of a row is not read often enough to need an index.
+inline constexpr int64_t kTreeQueriesPerRow = 2048;
+
 TORCH_EXT_HOST_DEVICE constexpr int fan_out_bits(int key_bytes) { return key_bytes == 8 ? 2 : 3; }
 
 // What the plan needs to know of a GPU or a CPU.
 struct SearchMachine {
   int64_t workers;       // SMs or threads, each of which fills a table of its own
   int64_t table_bytes;   // the most that one may take, a power of two
+  int64_t free_slots;    // a table this small costs an otherwise idle worker no time
   int64_t cache_bytes;   // of the last level
   int64_t tree_queries;  // with fewer, building levels costs more than it saves
+  bool aims;             // aiming saves loads but branches, which stalls a CPU
 };
 
 enum class SearchMethod : uint8_t { kBisection, kWholeTable, kTree };
@@ -42,6 +47,8 @@ struct SearchPlan {
   TableShape table;
   uint32_t run_size = 0;
   uint32_t runs = 0;
+  bool aim = false;         // whether a run is searched by aim_in_run,
+  uint32_t close_runs = 0;  // unless a thread's queries span no more runs than this
   int depth = 0;  // levels under the table. At 0 the table is filled straight from the keys.
   uint32_t level_start[kMaxDepth + 2] = {};
 
@@ -51,7 +58,8 @@ struct SearchPlan {
   }
 };
 
-inline SearchPlan plan_tree(const SearchArgs& args, int64_t run_size, int64_t table_slots) {
+inline SearchPlan plan_tree(const SearchArgs& args, int64_t table_slots, int64_t run_size,
+                            bool aim) {
   const int key_bytes = dtype_size(args.key_dtype);
   const int bits = fan_out_bits(key_bytes);
   const bool same_heads = args.rows == 1 || args.length * key_bytes % kRunAlignment == 0;
@@ -64,6 +72,10 @@ inline SearchPlan plan_tree(const SearchArgs& args, int64_t run_size, int64_t ta
   plan.run_size = static_cast<uint32_t>(run_size);
   // The tail is never empty, so that 2^k keys need no table of twice the size.
   plan.runs = static_cast<uint32_t>((args.length - longest_head / key_bytes - 1) / run_size);
+  plan.aim = aim;
+  plan.close_runs = static_cast<uint32_t>(1024 / run_size);
+  // Aiming reads a run's bounds from level 0.
+  plan.depth = aim ? 1 : 0;
   while ((plan.runs >> (plan.depth * bits)) >= table_slots) ++plan.depth;
   plan.table = TableShape(plan.runs >> (plan.depth * bits));
   for (int level = 0; plan.depth > 0 && level <= plan.depth; ++level) {
@@ -73,31 +85,26 @@ inline SearchPlan plan_tree(const SearchArgs& args, int64_t run_size, int64_t ta
   return plan;
 }
 
-inline int64_t choose_run_size(const SearchArgs& args, const SearchMachine& machine) {
-  const int64_t key_bytes = dtype_size(args.key_dtype);
-  int64_t run_size = int64_t{1} << fan_out_bits(static_cast<int>(key_bytes));
-  // Building reads a sector for each run, so there must be several queries a run to repay it.
-  while (args.length / run_size > args.per_row.value() / 4) run_size *= 2;
-  // A level that falls out of the cache costs a miss, as the longer run does, and must be built.
-  while (args.length / run_size * key_bytes > machine.cache_bytes / 4 &&
-         run_size * key_bytes < kRunAlignment) {
-    run_size *= 2;
-  }
-  // Entries are numbered in 32 bits.
-  while (args.length / run_size > (1 << 28)) run_size *= 2;
+// Building reads a sector for each run, so a run should serve many queries. Runs have 32-bit ids.
+inline int64_t long_run_size(const SearchArgs& args, int64_t table_slots, bool aim) {
+  const int64_t most_runs = std::min<int64_t>(args.per_row.value() / (aim ? 16 : 2), 1 << 28);
+  // Longer runs take more rounds of aiming, which is repaid if level 0 then fits in L1.
+  int64_t run_size = !aim ? 16 : args.length <= 256 * table_slots ? 256 : 128;
+  while (args.length / run_size > most_runs) run_size *= 2;
   return run_size;
 }
 
 inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machine) {
   const int64_t per_row = args.per_row.value();
-  if (per_row < SearchPlan::kLargestTile || args.length < 2) return {};
+  if (per_row < SearchPlan::kLargestTile || args.length < 2 || args.sorter.data != nullptr)
+    return {};
 
   // A table is worth filling in proportion to the queries that will use it.
   const int64_t per_table = std::min(per_row, args.queries() / machine.workers);
   // It holds keys as they are compared, in 32 bits or more.
   const int64_t most_slots = machine.table_bytes / std::max(dtype_size(args.key_dtype), 4);
-  int64_t slots = args.rows <= machine.workers ? most_slots / 8 : 1;
-  while (slots < 8 * per_table && slots < most_slots) slots *= 2;
+  int64_t slots = args.rows <= machine.workers ? machine.free_slots : 1;
+  while (slots < 16 * per_table && slots < most_slots) slots *= 2;
 
   if (args.length <= slots) {
     SearchPlan plan;
@@ -105,8 +112,15 @@ inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machi
     plan.table = TableShape(static_cast<uint32_t>(args.length - 1));
     return plan;
   }
-  if (args.queries() < machine.tree_queries) return {};
-  return plan_tree(args, args.length <= 2 * slots ? 2 : choose_run_size(args, machine), slots);
+  if (args.queries() < machine.tree_queries || per_row < kTreeQueriesPerRow) return {};
+  if (args.length <= 2 * slots) return plan_tree(args, slots, 2, false);
+
+  // A run of one node is the quickest while level 0 is cheap to build and stays in the cache.
+  const int key_bytes = dtype_size(args.key_dtype);
+  if (args.length < 4 * per_row && args.length * key_bytes <= machine.cache_bytes / 6) {
+    return plan_tree(args, slots, 1 << fan_out_bits(key_bytes), false);
+  }
+  return plan_tree(args, slots, long_run_size(args, slots, machine.aims), machine.aims);
 }
 
 }  // namespace torch_ext::ops

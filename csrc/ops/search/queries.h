@@ -4,9 +4,8 @@
 #include <cstdint>
 
 #include "ops/search/args.h"
-#include "ops/search/index.h"
-#include "ops/search/probe.h"
-#include "torch_ext/kernel/access.h"
+#include "ops/search/steps.h"
+#include "torch_ext/kernel/expect.h"
 
 namespace torch_ext::ops {
 
@@ -29,26 +28,70 @@ class Queries {
     finish(counts, [&](int) { return args_.row<Key>(row); });
   }
 
-  // Every query takes the same steps, so there is no branch to diverge or mispredict.
+  // Every query takes the same steps, so there is no branch to diverge or mispredict. Position
+  // must hold the keys of all the rows that these queries touch.
   template <typename Position>
   TORCH_EXT_HOST_DEVICE void answer_by_bisection() {
-    const Key* rows[N];
-    Position at[N] = {};
+    const int64_t row = args_.per_row.divide(first_);
+    const auto column = static_cast<Position>(first_ - row * args_.per_row.value());
+    const auto length = static_cast<Position>(args_.length);
+    const Key* keys[N];
+    Position starts[N];
+    Position at[N];
     TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) rows[q] = args_.row<Key>(0);
-    if (args_.rows > 1) {
-      TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q)
-        rows[q] = args_.row<Key>(args_.per_row.divide(first_ + q * Spacing));
+    for (int q = 0; q < N; ++q) {
+      keys[q] = computed_once(args_.row<Key>(row));
+      at[q] = starts[q] =
+          args_.per_row.divide(column + static_cast<Position>(q * Spacing)) * length;
     }
     TORCH_EXT_UNROLL_BY(1)
-    for (auto left = static_cast<Position>(args_.length); left > 0; left /= 2) {
-      bisect_step(rows, probes_, left - left / 2, at);
-    }
+    for (Position left = length; left > 0; left /= 2)
+      bisect_step(keys, probes_, left - left / 2, at);
     int64_t counts[N];
     TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) counts[q] = at[q];
-    finish(counts, [&](int q) { return rows[q]; });
+    for (int q = 0; q < N; ++q) counts[q] = at[q] - starts[q];
+    finish(counts, [&](int q) { return keys[q] + starts[q]; });
+  }
+
+  TORCH_EXT_HOST_DEVICE void answer_through_sorter() {
+    int64_t starts[N];
+    int64_t counts[N] = {};
+    for (int q = 0; q < N; ++q)
+      starts[q] = args_.per_row.divide(first_ + q * Spacing) * args_.length;
+    for (int64_t left = args_.length; left > 0; left /= 2) {
+      const int64_t step = left - left / 2;
+      for (int q = 0; q < N; ++q) {
+        const int64_t index = args_.sorter[starts[q] + counts[q] + step - 1];
+        if (!TORCH_EXT_EXPECT(
+                index >= 0 && index < args_.length,
+                "torch_ext.searchsorted: sorter holds %lld, out of range for %lld keys", index,
+                args_.length)) {
+          return;
+        }
+        const Key key = load_read_only(args_.row<Key>(0) + starts[q] + index);
+        counts[q] = advance_if(key <= probes_[q].limit, counts[q], step);
+      }
+    }
+    finish(counts, [&](int q) { return args_.row<Key>(0) + starts[q]; });
+  }
+
+  // Trades loads for latency: each round looks at three keys at once.
+  TORCH_EXT_HOST_DEVICE void answer_in_few_rounds() {
+    constexpr int kWays = 4;
+    static_assert(N == 1);
+    const Key* row = computed_once(args_.row<Key>(args_.per_row.divide(first_)));
+    int64_t counts[N] = {};
+    for (int64_t left = args_.length; left > 0; left /= kWays) {
+      const int64_t step = left / kWays + 1;
+      int passed = 0;
+      TORCH_EXT_UNROLL
+      for (int way = 1; way < kWays; ++way) {
+        const Key key = load_read_only(row + lesser(counts[0] + way * step, args_.length) - 1);
+        passed += key <= probes_[0].limit ? 1 : 0;
+      }
+      counts[0] = lesser(counts[0] + passed * step, args_.length);
+    }
+    finish(counts, [&](int) { return row; });
   }
 
  private:

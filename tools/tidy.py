@@ -15,7 +15,7 @@ SPEC = BUILD["describe"](Path("csrc"))
 
 
 def compiler_flags(source: Path) -> list[str]:
-    system = [*cpp_extension.include_paths()]
+    system = list(map(Path, cpp_extension.include_paths()))
     flags = ["-std=c++20", "-Wall", "-Wextra", *(f"-I{folder}" for folder in SPEC.include_dirs)]
     flags += [flag for flag in SPEC.cxx_flags if flag.startswith("-D")]
     if SPEC.with_cuda:
