@@ -7,6 +7,7 @@ import torch
 
 import torch_ext
 from benchmarks import report
+from benchmarks.custom_op import custom_op_cases
 from benchmarks.harness import Harness
 from benchmarks.host import host_cases
 from benchmarks.lookup import lookup_cases
@@ -21,6 +22,7 @@ SUITES = {
     "search": search_cases,
     "lookup": lookup_cases,
     "host": host_cases,
+    "custom_op": custom_op_cases,
 }
 
 

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ class Case:
     # Puts back the state that a run overwrites, so that no run passes on another's work.
     reset: Run | None = None
     host_time: bool = False
+    tolerance: float = 0
 
 
 @dataclass
@@ -59,14 +61,14 @@ class Harness:
             self._l2_filler = torch.empty(4 * l2_bytes, dtype=torch.uint8, device=device)
         source = torch.ones(copy_bytes, dtype=torch.uint8, device=device)
         target = torch.zeros_like(source)
-        copy_us = self._time({"copy": lambda: target.copy_(source)}, host_time=False)["copy"]
+        copy_us = self.time({"copy": lambda: target.copy_(source)}, repeats)["copy"]
         self.copy_bytes_per_us = 2 * copy_bytes / copy_us
 
     def measure(self, case: Case) -> Result:
         runs = {"torch_ext": case.ours, **case.peers}
         for name, run in runs.items():
             self._check(case, name, run)
-        times = self._time(runs, case.host_time)
+        times = self.time(runs, self.repeats, host_time=case.host_time)
         ours = times.pop("torch_ext")
         share = case.bytes_moved / ours / self.copy_bytes_per_us if case.bytes_moved else None
         return Result(case.group, case.name, ours, times, share, self._scratch(case), case.targets)
@@ -75,7 +77,9 @@ class Harness:
         if case.reset is not None:
             case.reset()
         result = torch.as_tensor(run(), device=self.device)
-        if result.shape != case.expected.shape or not (result == case.expected).all():
+        close = partial(torch.isclose, rtol=case.tolerance, atol=case.tolerance)
+        same = close if case.tolerance else torch.eq
+        if result.shape != case.expected.shape or not same(result, case.expected).all():
             raise WrongResultError(f"{name} gave a wrong result for {case.group}, {case.name}")
 
     def _scratch(self, case: Case) -> int | None:
@@ -87,14 +91,14 @@ class Harness:
         del result
         return int(scratch)
 
-    def _time(self, runs: dict[str, Run], host_time: bool) -> dict[str, float]:
+    def time(self, runs: dict[str, Run], repeats: int, host_time: bool = False) -> dict[str, float]:
         """Medians in µs. The runs take turns, so that a drifting clock favours none."""
         once = self._time_on_host
         if host_time:
             once = self._time_many_on_host
         elif self.device.type == "cuda":
             once = self._time_on_gpu
-        rounds = [[once(run) for run in runs.values()] for _ in range(self.repeats + 1)]
+        rounds = [[once(run) for run in runs.values()] for _ in range(repeats + 1)]
         columns = zip(*rounds[1:], strict=True)
         return {name: statistics.median(times) for name, times in zip(runs, columns, strict=True)}
 

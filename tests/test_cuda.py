@@ -1,14 +1,12 @@
 """What every op promises on a GPU: streams, graphs, devices and asserts."""
 
 import contextlib
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 from inputs import assert_same
 from op_table import every_differentiable_op, every_op, requiring_grad
+from toolchain import python
 
 pytestmark = pytest.mark.gpu
 
@@ -100,7 +98,6 @@ import torch, torch_ext
 t = lambda *values: torch.tensor(values, device="cuda")
 torch_ext.{call}.cpu()
 """
-    root = Path(__file__).parents[1]
-    done = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
+    done = python("-c", script)
     assert "device-side assert" in done.stderr
     assert message in done.stdout + done.stderr

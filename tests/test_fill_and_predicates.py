@@ -144,4 +144,4 @@ def test_all_finite_takes_few_launches():
     tensors = [torch.ones(1000, dtype=FLOATS[i % 4], device="cuda") for i in range(400)]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         assert torch_ext.all_finite(tensors)
-    assert sum("dense_kernel" in event.name for event in profile.events()) == 4
+    assert sum("list_kernel" in event.name for event in profile.events()) == 4

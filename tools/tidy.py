@@ -14,6 +14,12 @@ BUILD = runpy.run_path("torch_ext/_build.py")
 SPEC = BUILD["describe"](Path("csrc"))
 
 
+def other_sources() -> list[Path]:
+    folders = map(Path, ["benchmarks", "examples", "tests"] if SPEC.with_cuda else [])
+    files = (path for folder in folders for path in sorted(folder.rglob("*")))
+    return [path for path in files if path.suffix in (".cpp", ".cu")]
+
+
 def compiler_flags(source: Path) -> list[str]:
     system = list(map(Path, cpp_extension.include_paths()))
     flags = ["-std=c++20", "-Wall", "-Wextra", *(f"-I{folder}" for folder in SPEC.include_dirs)]
@@ -36,6 +42,6 @@ def is_clean(source: Path) -> bool:
 
 
 if __name__ == "__main__":
-    sources = list(map(Path, sys.argv[1:])) or SPEC.sources
+    sources = list(map(Path, sys.argv[1:])) or [*SPEC.sources, *other_sources()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(0 if all(list(pool.map(is_clean, sources))) else 1)

@@ -3,8 +3,9 @@
 Each operator is also `torch.ops.torch_ext.<name>`. docs/operators.md is the reference.
 """
 
+from torch_ext import launch
 from torch_ext._fill import fill_
-from torch_ext._library import built_with_cuda
+from torch_ext._library import built_with_cuda, get_include
 from torch_ext._lookup import csr_find, csr_lookup
 from torch_ext._predicates import all_finite, all_true
 from torch_ext._search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
@@ -18,6 +19,8 @@ __all__ = [
     "csr_find",
     "csr_lookup",
     "fill_",
+    "get_include",
+    "launch",
     "lower_bound",
     "searchsorted",
     "upper_bound",

@@ -27,3 +27,9 @@ ops = torch.ops.torch_ext
 def built_with_cuda() -> bool:
     """Whether this build has the CUDA kernels. Without them, a CUDA tensor raises."""
     return bool(ops._built_with_cuda())
+
+
+def get_include() -> str:
+    """The folder to add to a compiler's include path for the launch layer's headers."""
+    installed = _PATH.with_name("include")
+    return str(installed if installed.is_dir() else _PATH.parents[1] / "csrc" / "include")

@@ -3,14 +3,22 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
+#if defined(__HIP__) || defined(__HIP_PLATFORM_AMD__)
+#define TORCH_EXT_HIP 1
+#endif
+
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
+
+#if defined(__CUDACC__) || defined(__HIP__)
 #define TORCH_EXT_GPU_COMPILER 1
 #define TORCH_EXT_HOST_DEVICE __host__ __device__
 #else
 #define TORCH_EXT_HOST_DEVICE
 #endif
 
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define TORCH_EXT_DEVICE_PASS 1
 #define TORCH_EXT_DETAIL_PRAGMA(text) _Pragma(#text)
 #define TORCH_EXT_UNROLL _Pragma("unroll")
@@ -30,12 +38,20 @@
 // For functions that own a cache: two libraries built on different releases must not share one.
 #define TORCH_EXT_LIBRARY_LOCAL __attribute__((visibility("hidden")))
 
+#ifdef TORCH_EXT_HIP
+struct ihipStream_t;
+#else
 struct CUstream_st;
+#endif
 
 namespace torch_ext {
 
 // cudaStream_t, for headers that also compile without the toolkit.
+#ifdef TORCH_EXT_HIP
+using StreamHandle = ihipStream_t*;
+#else
 using StreamHandle = CUstream_st*;
+#endif
 
 // For count >= 0 and divisor > 0. Cannot overflow, unlike (count + divisor - 1) / divisor.
 TORCH_EXT_HOST_DEVICE constexpr int64_t ceil_div(int64_t count, int64_t divisor) {
@@ -56,9 +72,26 @@ TORCH_EXT_HOST_DEVICE constexpr T greater(T a, T b) {
 template <typename To, typename From>
 TORCH_EXT_HOST_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
-  To to;
-  __builtin_memcpy(&to, &from, sizeof(To));
-  return to;
+  // A union, so that To needs no default constructor.
+  union Result {
+    TORCH_EXT_HOST_DEVICE Result() {}
+    To to;
+  } result;
+  __builtin_memcpy(static_cast<void*>(&result.to), &from, sizeof(To));
+  return result.to;
 }
+
+namespace detail {
+
+// For a word that is not 0.
+TORCH_EXT_HOST_DEVICE inline int trailing_zeros(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __ffs(static_cast<int>(word)) - 1;
+#else
+  return __builtin_ctz(word);
+#endif
+}
+
+}  // namespace detail
 
 }  // namespace torch_ext

@@ -7,14 +7,7 @@
 
 namespace torch_ext::ops {
 
-// For a word that is not 0.
-TORCH_EXT_HOST_DEVICE inline int trailing_zeros(uint32_t word) {
-#ifdef TORCH_EXT_DEVICE_PASS
-  return __ffs(static_cast<int>(word)) - 1;
-#else
-  return __builtin_ctz(word);
-#endif
-}
+using detail::trailing_zeros;
 
 // Never a branch, which a search would mispredict every second time.
 template <typename Position>

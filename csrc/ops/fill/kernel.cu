@@ -1,20 +1,12 @@
 #include "ops/fill/kernel.h"
 
-#include "ops/common/tiles.h"
-#include "torch_ext/kernel/access.h"
-#include "torch_ext/launch/launch.h"
+#include "ops/common/warp.h"
+#include "torch_ext/algorithm/elementwise.h"
 
 namespace torch_ext::ops {
 namespace {
 
 using StridedTiles = Tiles<4>;
-
-template <typename T>
-__global__ void fill_dense_kernel(PackedSpan<T> span, T value) {
-  for (const int64_t i : grid_stride(span.pack_count()))
-    store_pack(span.pack(i), Pack<T>::of(value));
-  for (const int64_t i : grid_stride(span.loose_count())) *span.loose(i) = value;
-}
 
 // An item is N elements.
 template <typename T, int N>
@@ -25,12 +17,11 @@ __global__ void fill_strided_kernel(T* data, TORCH_EXT_GRID_CONSTANT const Layou
 }
 
 template <typename T>
-void fill(T* data, const Layout& layout, T value, StreamHandle stream) {
+void fill_layout(T* data, const Layout& layout, T value, StreamHandle stream) {
   constexpr int kSize = kPackSize<T>;
   const int64_t numel = layout.numel();
   if (layout.is_dense()) {
-    launch(fill_dense_kernel<T>, Vectorized(numel, kSize), stream, PackedSpan<T>(data, numel),
-           value);
+    fill(stream, numel, value, data);
   } else if (layout.is_in_packs(data)) {
     launch(fill_strided_kernel<T, kSize>, StridedTiles::policy(numel / kSize), stream, data, layout,
            value);
@@ -42,8 +33,9 @@ void fill(T* data, const Layout& layout, T value, StreamHandle stream) {
 }  // namespace
 
 void launch_fill(const FillArgs& args, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_ANY(args.dtype, T,
-                         fill(static_cast<T*>(args.data), args.layout, args.value.as<T>(), stream));
+  TORCH_EXT_DISPATCH_ANY(
+      args.dtype, T,
+      fill_layout(static_cast<T*>(args.data), args.layout, args.value.as<T>(), stream));
 }
 
 }  // namespace torch_ext::ops

@@ -1,6 +1,6 @@
 #include "ops/lookup/kernel.h"
 
-#include "ops/common/tiles.h"
+#include "ops/common/warp.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {

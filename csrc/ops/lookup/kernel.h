@@ -3,14 +3,20 @@
 
 #include <cstdint>
 
+#include "ops/common/bits.h"
 #include "ops/common/element.h"
 #include "ops/common/index_array.h"
 #include "ops/common/layout.h"
-#include "ops/lookup/row_search.h"
+#include "torch_ext/kernel/csr.h"
 #include "torch_ext/kernel/dispatch.h"
 #include "torch_ext/kernel/expect.h"
 
 namespace torch_ext::ops {
+
+using detail::bisect_row;
+using detail::RowQuery;
+using detail::scan_row;
+using detail::Sector;
 
 struct FindArgs {
   static constexpr int64_t kNoValues = -1;
@@ -51,8 +57,7 @@ struct FindArgs {
             row, begin, end, nnz)) {
       return {};
     }
-    if (col != static_cast<Index>(col)) return {};
-    return {begin, end, col};
+    return detail::row_query<Index>(begin, end, col);
   }
 
   TORCH_EXT_HOST_DEVICE void store(int64_t i, int64_t position) const {

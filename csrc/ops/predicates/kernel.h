@@ -7,22 +7,12 @@
 
 #include "ops/common/layout.h"
 #include "torch_ext/kernel/dispatch.h"
-#include "torch_ext/kernel/pack.h"
 
 namespace torch_ext::ops {
 
 // A test gives 0 for an element that passes, so that many results combine with one OR each.
 struct NonZero {
-  TORCH_EXT_HOST_DEVICE static uint8_t fault(uint8_t flag) { return flag == 0 ? 1 : 0; }
-
-  // Four flags at once. Only a zero byte borrows into a top bit that was clear.
-  TORCH_EXT_HOST_DEVICE static uint32_t fault(const Pack<uint8_t>& flags) {
-    uint32_t faults = 0;
-    TORCH_EXT_UNROLL
-    for (const uint32_t word : bit_cast<Pack<uint32_t>>(flags).at)
-      faults |= (word - 0x01010101) & ~word;
-    return faults & 0x80808080;
-  }
+  static uint8_t fault(uint8_t flag) { return flag == 0 ? 1 : 0; }
 };
 
 struct Finite {
@@ -38,14 +28,6 @@ struct Finite {
     constexpr auto kSign = static_cast<Bits>(Bits{1} << (8 * sizeof(T) - 1));
     constexpr auto kUnit = static_cast<Bits>(Bits{1} << kFractionBits);
     return static_cast<Bits>(((bit_cast<Bits>(value) & (kSign - kUnit)) + kUnit) & kSign);
-  }
-
-  template <typename T>
-  TORCH_EXT_HOST_DEVICE static auto fault(const Pack<T>& values) {
-    decltype(+fault(T{})) faults = 0;
-    TORCH_EXT_UNROLL
-    for (const T value : values.at) faults |= fault(value);
-    return faults;
   }
 };
 

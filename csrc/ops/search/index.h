@@ -40,7 +40,8 @@ class WholeTable {
   uint32_t length_;
 };
 
-template <typename Key>
+// Without MayAim, the plan must not aim, and the code for that costs no registers.
+template <typename Key, bool MayAim = true>
 class Tree {
  public:
   TORCH_EXT_HOST_DEVICE Tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
@@ -115,7 +116,7 @@ class Tree {
 
     // Queries that lie close together find their runs in cache, where bisecting is cheaper.
     const bool close = N > 1 && run[N - 1] - run[0] <= plan_.close_runs;
-    if (plan_.aim && !close) {
+    if (MayAim && plan_.aim && !close) {
       // Read now, while the descent's nodes are still in L1.
       Key before[N];
       Key last[N];

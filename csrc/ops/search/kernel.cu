@@ -1,6 +1,6 @@
 #include "ops/search/kernel.h"
 
-#include "ops/common/tiles.h"
+#include "ops/common/warp.h"
 #include "ops/search/index.h"
 #include "ops/search/queries.h"
 #include "torch_ext/launch/launch.h"
@@ -16,10 +16,6 @@ constexpr int64_t kShortRow = 512;
 
 // A large table leaves room for one block an SM, which must then hide all latency.
 constexpr int kLargestBlock = 1024;
-
-__device__ void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-}
 
 // A last tile moves back to end at `end`, and answers some queries twice. That is cheaper than
 // bounds checks in every tile.
@@ -50,6 +46,9 @@ __global__ void bisect_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args) {
 template <typename Key>
 __global__ void bisect_short_rows_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args) {
   for (const int64_t tile : Tiles<kSideBySide>::of_warp(args.queries())) {
+    // The rows can be on their way while the values are.
+    const int64_t query = lesser(tile + int64_t{lane_id()} * kSideBySide, args.queries() - 1);
+    prefetch_to_l2(args.row<Key>(args.per_row.divide(query)) + args.length / 2);
     Queries<Key, kSideBySide, kLanes>(args, first_query<kSideBySide>(tile, args.queries()))
         .template answer_by_bisection<uint32_t>();
   }
@@ -107,20 +106,22 @@ void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
                   StreamHandle stream) {
   const int64_t tiles_per_row = ceil_div(args.per_row.value(), Tiles<N>::kItems);
   const int64_t tiles = args.rows * tiles_per_row;
+  // A tiny table is no set-up to speak of, and many short blocks balance best.
+  const bool is_tiny = plan.table.slots() <= 64;
   // Enough threads for a row's queries, and to fill the table in one round of loads.
   const int64_t wanted = std::max<int64_t>(tiles_per_row * kLanes, plan.table.slots() / 8);
-  const auto block = static_cast<int>(
-      std::clamp<int64_t>(detail::ceil_power_of_two(wanted), BlockRange{}.smallest, kLargestBlock));
-
-  const auto kernel = index_kernel<Key, Index, N>;
+  const auto block = static_cast<int>(std::clamp<int64_t>(
+      detail::ceil_power_of_two(wanted), BlockRange{}.smallest, is_tiny ? 128 : kLargestBlock));
   // Few tiles still spread over the SMs, whose shared memories work in parallel.
   const int64_t least_blocks =
       std::max(args.rows, std::min<int64_t>(tiles, device_limits().sm_count));
-  LaunchConfig config = Vectorized(std::max(tiles * kLanes, least_blocks * block))
-                            .block_range(block, block)
-                            .shared_bytes(plan.table.slots() * int64_t{sizeof(Comparable<Key>)})
-                            .resident()
-                            .plan(kernel);
+  const int64_t tiles_per_warp = is_tiny ? 4 : 1;
+
+  const auto kernel = index_kernel<Key, Index, N>;
+  Vectorized policy(std::max(tiles * kLanes / tiles_per_warp, least_blocks * block));
+  policy.block_range(block, block)
+      .shared_bytes(plan.table.slots() * int64_t{sizeof(Comparable<Key>)});
+  LaunchConfig config = (is_tiny ? policy : policy.resident()).plan(kernel);
   const int64_t share = ceil_div(tiles, config.grid);
   config.grid = ceil_div(tiles, share);
   launch(kernel, config, stream, args, plan, scratch, Divisor(tiles_per_row), share);
@@ -149,10 +150,12 @@ void launch_tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
     launch(build_kernel<Key>, Vectorized(args.rows * plan.scratch_size()), stream, args, plan,
            scratch, Divisor(plan.scratch_size()));
   }
-  if (args.queries() >= int64_t{kSideBySide} * kLargestBlock * device_limits().sm_count) {
+  if (args.queries() < int64_t{kSideBySide} * kLargestBlock * device_limits().sm_count) {
+    launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
+  } else if (plan.aim) {
     launch_index<Key, Tree<Key>, kSideBySide>(args, plan, scratch, stream);
   } else {
-    launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
+    launch_index<Key, Tree<Key, /*MayAim=*/false>, kSideBySide>(args, plan, scratch, stream);
   }
 }
 

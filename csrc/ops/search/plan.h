@@ -73,7 +73,7 @@ inline SearchPlan plan_tree(const SearchArgs& args, int64_t table_slots, int64_t
   // The tail is never empty, so that 2^k keys need no table of twice the size.
   plan.runs = static_cast<uint32_t>((args.length - longest_head / key_bytes - 1) / run_size);
   plan.aim = aim;
-  plan.close_runs = static_cast<uint32_t>(1024 / run_size);
+  plan.close_runs = static_cast<uint32_t>(4096 / key_bytes / run_size);
   // Aiming reads a run's bounds from level 0.
   plan.depth = aim ? 1 : 0;
   while ((plan.runs >> (plan.depth * bits)) >= table_slots) ++plan.depth;

@@ -1,5 +1,5 @@
 // Loads and stores of any trivially copyable type, in the widest words that its alignment allows.
-// On the host they are plain accesses.
+// On the host and on ROCm they are plain accesses.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@
 namespace torch_ext {
 namespace detail {
 
-#ifdef TORCH_EXT_GPU_COMPILER
+#if defined(__CUDACC__) && !defined(__HIP__)
 template <size_t Alignment>
 using Word = std::conditional_t<
     Alignment == 1, unsigned char,
@@ -39,10 +39,8 @@ __device__ T load_words(const T* address, LoadWord load_word) {
 #endif
 
 template <typename T>
-T copy_from(const T* address) {
-  T value;
-  __builtin_memcpy(&value, address, sizeof(T));
-  return value;
+TORCH_EXT_HOST_DEVICE T copy_from(const T* address) {
+  return bit_cast<T>(*address);
 }
 
 }  // namespace detail
@@ -85,6 +83,17 @@ TORCH_EXT_HOST_DEVICE void store_streaming(T* address, const T& value) {
 template <typename T, int N = kPackSize<T>>
 TORCH_EXT_HOST_DEVICE Pack<T, N> load_pack(const T* first) {
   return load_read_only(reinterpret_cast<const Pack<T, N>*>(first));
+}
+
+// For memory that the kernel may also write.
+template <typename T, int N = kPackSize<T>>
+TORCH_EXT_HOST_DEVICE Pack<T, N> load_mutable_pack(const T* first) {
+  const auto* pack = reinterpret_cast<const Pack<T, N>*>(first);
+#ifdef __CUDA_ARCH__
+  return detail::load_words(pack, [](const auto* word) { return *word; });
+#else
+  return detail::copy_from(pack);
+#endif
 }
 
 template <typename T, int N>

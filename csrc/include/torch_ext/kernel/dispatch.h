@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "torch_ext/kernel/half.h"
@@ -35,6 +36,14 @@ constexpr const char* dtype_name(DType dtype) {
                                     "int8",     "int16",   "int32",  "int64",  "float16",
                                     "bfloat16", "float32", "float64"};
   return kNames[static_cast<int>(dtype)];
+}
+
+// The inverse of dtype_name(). The names are those of NumPy and PyTorch.
+inline DType parse_dtype(std::string_view name) {
+  for (int i = 0; i <= static_cast<int>(DType::kFloat64); ++i) {
+    if (name == dtype_name(static_cast<DType>(i))) return static_cast<DType>(i);
+  }
+  throw std::invalid_argument("unsupported dtype " + std::string(name));
 }
 
 constexpr int dtype_size(DType dtype) {

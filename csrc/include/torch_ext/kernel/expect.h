@@ -13,7 +13,7 @@
 
 #include "torch_ext/platform.h"
 
-#if defined(__CUDACC__) && defined(NDEBUG)
+#if defined(__CUDACC__) && !defined(__HIP__) && defined(NDEBUG)
 // NDEBUG hides the declaration, but the device runtime still has the function.
 extern "C" __host__ __device__ void __assert_fail(  // NOLINT(bugprone-reserved-identifier)
     const char* condition, const char* file, unsigned line, const char* function) noexcept;
@@ -38,7 +38,11 @@ TORCH_EXT_HOST_DEVICE
   if (!first_to_fail()) return;
   printf(format, static_cast<long long>(values)..., 0);
   printf("\n");
+#ifdef __HIP__
+  __builtin_trap();
+#else
   __assert_fail(condition, file, line, "");
+#endif
 #else
   char message[256];
   // The spare 0 keeps compilers from warning about a format without arguments.

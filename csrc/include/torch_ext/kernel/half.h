@@ -6,7 +6,9 @@
 
 #include "torch_ext/platform.h"
 
-#ifdef TORCH_EXT_GPU_COMPILER
+#if defined(__HIP__)
+#include <hip/hip_fp16.h>
+#elif defined(__CUDACC__)
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #endif

@@ -11,11 +11,13 @@ namespace torch_ext {
 // The widest access that one thread makes in one instruction.
 inline constexpr size_t kPackBytes = 16;
 
+// 1 for a type such as float3 or float[2], whose elements may straddle a 16-byte boundary.
 template <typename T>
-inline constexpr int kPackSize = sizeof(T) < kPackBytes ? kPackBytes / sizeof(T) : 1;
+inline constexpr int kPackSize =
+    sizeof(T) == alignof(T) && sizeof(T) < kPackBytes ? kPackBytes / sizeof(T) : 1;
 
 template <typename T, int N = kPackSize<T>>
-struct alignas(lesser(N * sizeof(T), kPackBytes)) Pack {
+struct alignas(N == 1 ? alignof(T) : greater(lesser(N * sizeof(T), kPackBytes), alignof(T))) Pack {
   T at[N];
 
   TORCH_EXT_HOST_DEVICE static Pack of(T value) {
@@ -41,7 +43,7 @@ class PackedSpan {
   PackedSpan() = default;
 
   TORCH_EXT_HOST_DEVICE PackedSpan(T* data, int64_t count) {
-    head_ = static_cast<int>(lesser(count, elements_until_aligned(data)));
+    head_ = kSize == 1 ? 0 : static_cast<int>(lesser(count, elements_until_aligned(data)));
     body_ = data + head_;
     packs_ = (count - head_) / kSize;
     loose_ = static_cast<int>(count - packs_ * kSize);

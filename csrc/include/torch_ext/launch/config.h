@@ -53,6 +53,18 @@ constexpr int64_t ceil_power_of_two(int64_t value) {
   return value <= 1 ? 1 : 2 * floor_power_of_two(value - 1);
 }
 
+inline int block_limit(const DeviceLimits& device, const KernelLimits& kernel) {
+  const int limit = std::min(device.max_threads_per_block, kernel.max_threads_per_block);
+  require_range("the limit on threads per block", limit, 1);
+  return limit;
+}
+
+inline LaunchConfig covering(const DeviceLimits& device, int64_t items, int64_t block) {
+  const int64_t grid = ceil_div(items, block);
+  require_range("the number of blocks", grid, 0, device.max_grid[0]);
+  return {grid, static_cast<int>(block)};
+}
+
 }  // namespace detail
 
 // The 1D vectorized config: a thread for each `vec_size` elements, in blocks small enough that
@@ -63,8 +75,7 @@ inline LaunchConfig vectorized_config(const DeviceLimits& device, int64_t numel,
   detail::require_range("vec_size", vec_size, 1);
   detail::require_range("the SM count", device.sm_count, 1);
   detail::require_range("the smallest block", range.smallest, 1, range.largest);
-  const int64_t limit = std::min(device.max_threads_per_block, kernel.max_threads_per_block);
-  detail::require_range("the limit on threads per block", limit, 1);
+  const int64_t limit = detail::block_limit(device, kernel);
 
   const int64_t items = ceil_div(numel, vec_size);
   int64_t share = items / (int64_t{2} * device.sm_count);
@@ -72,9 +83,33 @@ inline LaunchConfig vectorized_config(const DeviceLimits& device, int64_t numel,
   int64_t block = std::min(
       limit, std::clamp<int64_t>(detail::ceil_power_of_two(share), range.smallest, range.largest));
   if (ceil_div(items, block) > device.max_grid[0]) block = limit;
-  const int64_t grid = ceil_div(items, block);
-  detail::require_range("the number of blocks", grid, 0, device.max_grid[0]);
-  return {grid, static_cast<int>(block)};
+  return detail::covering(device, items, block);
+}
+
+// A thread for each element, in blocks of a quarter of the device's largest.
+inline LaunchConfig simple_config(const DeviceLimits& device, int64_t numel,
+                                  const KernelLimits& kernel = {}) {
+  detail::require_range("numel", numel, 0);
+  const int quarter = std::max(device.max_threads_per_block / 4, 1);
+  return detail::covering(device, numel, std::min(quarter, detail::block_limit(device, kernel)));
+}
+
+// The largest power of two that exceeds neither the dimension nor a limit; 1 for a dimension of 0.
+inline int threads_for_dimension(const DeviceLimits& device, int64_t size,
+                                 int64_t limit = INT64_MAX) {
+  detail::require_range("size", size, 0);
+  detail::require_range("limit", limit, 1);
+  const int64_t most = std::min<int64_t>(limit, detail::block_limit(device, {}));
+  return static_cast<int>(detail::floor_power_of_two(std::clamp<int64_t>(size, 1, most)));
+}
+
+// `count`, clamped to the limits for that axis of a grid: blocks_for_dimension<'y'>(device, rows).
+template <char Axis>
+int64_t blocks_for_dimension(const DeviceLimits& device, int64_t count, int64_t limit = INT64_MAX) {
+  static_assert(Axis >= 'x' && Axis <= 'z', "the axis must be 'x', 'y' or 'z'");
+  detail::require_range("count", count, 0);
+  detail::require_range("limit", limit, 1);
+  return std::min({count, limit, device.max_grid[Axis - 'x']});
 }
 
 }  // namespace torch_ext

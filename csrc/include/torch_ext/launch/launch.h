@@ -1,41 +1,98 @@
 // The one way to start a kernel: checked, and asynchronous on the stream given.
 #pragma once
 
+#include <array>
+#include <cstdio>
+
 #include "torch_ext/launch/policy.h"
+#include "torch_ext/launch/stream.h"
 
 namespace torch_ext {
+
+// A launch in up to three dimensions, sized by threads_for_dimension and blocks_for_dimension.
+struct LaunchConfig3D {
+  std::array<int64_t, 3> grid{1, 1, 1};  // a 0 means no launch
+  std::array<int, 3> block{1, 1, 1};
+  int64_t shared_bytes = 0;
+};
+
 namespace detail {
 
-inline void launch_packed(Kernel kernel, const LaunchConfig& config, StreamHandle stream,
+inline LaunchConfig3D resolve(const LaunchConfig3D& config, Kernel /*kernel*/) { return config; }
+
+inline LaunchConfig3D resolve(const LaunchConfig& config, Kernel /*kernel*/) {
+  return {{config.grid, 1, 1}, {config.block, 1, 1}, config.shared_bytes};
+}
+
+template <typename Policy>
+LaunchConfig3D resolve(const Policy& policy, Kernel kernel) {
+  return resolve(policy.plan(kernel), kernel);
+}
+
+inline void log_launch(Kernel kernel, dim3 grid, dim3 block, int64_t shared_bytes,
+                       StreamHandle stream) {
+  const char* name = "kernel";
+#if !defined(TORCH_EXT_HIP) && CUDART_VERSION >= 12030
+  TORCH_EXT_CUDA_CHECK(cudaFuncGetName(&name, kernel.address()));
+#endif
+  std::fprintf(stderr, "torch_ext: grid=%ux%ux%u block=%ux%ux%u shared=%lld stream=%p %s at %p\n",
+               grid.x, grid.y, grid.z, block.x, block.y, block.z,
+               static_cast<long long>(shared_bytes), static_cast<void*>(stream), name,
+               kernel.address());
+}
+
+inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHandle stream,
                           void** arguments) {
-  require_range("the number of blocks", config.grid, 0, device_limits().max_grid[0]);
-  if (config.grid == 0) return;
-  require_range("threads per block", config.block, 1, kernel_limits(kernel).max_threads_per_block);
-  allow_shared(kernel, config.shared_bytes);
-  TORCH_EXT_CUDA_CHECK(cudaLaunchKernel(kernel.address(), dim3(static_cast<unsigned>(config.grid)),
-                                        dim3(config.block), arguments, config.shared_bytes,
-                                        stream));
+  const auto [x, y, z] = config.grid;
+  if (x == 0 || y == 0 || z == 0) return;
+  const PlacedKernel placed(kernel);
+  int64_t threads = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    require_range("the number of blocks", config.grid[axis], 1, placed.device().max_grid[axis]);
+    threads *= config.block[axis];
+    require_block(placed.device(), placed.limits(), threads, config.shared_bytes);
+  }
+  placed.allow_shared(config.shared_bytes);
+
+  const dim3 grid(static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z));
+  const dim3 block(config.block[0], config.block[1], config.block[2]);
+  if (debug_settings().log_launches) log_launch(kernel, grid, block, config.shared_bytes, stream);
+  TORCH_EXT_CUDA_CHECK(cudaLaunchKernel(kernel.address(), grid, block, arguments,
+                                        static_cast<size_t>(config.shared_bytes), stream));
 }
 
 // Keeps a parameter out of template deduction, so that arguments convert as in an ordinary call.
 template <typename T>
-struct Exactly {
-  using type = T;
+struct Identity {
+  using Type = T;
 };
+
+template <typename T>
+using Exactly = typename Identity<T>::Type;
 
 }  // namespace detail
 
-template <typename... Params>
-void launch(void (*kernel)(Params...), const LaunchConfig& config, StreamHandle stream,
-            typename detail::Exactly<Params>::type... arguments) {
+// `size` is a policy, a LaunchConfig or a LaunchConfig3D.
+template <typename... Params, typename Size>
+void launch(void (*kernel)(Params...), const Size& size, StreamHandle stream,
+            detail::Exactly<Params>... arguments) {
   void* addresses[] = {static_cast<void*>(&arguments)..., nullptr};
-  detail::launch_packed(kernel, config, stream, addresses);
+  detail::launch_packed(kernel, detail::resolve(size, kernel), stream, addresses);
 }
 
-template <typename... Params, typename Policy, typename = decltype(&Policy::plan)>
-void launch(void (*kernel)(Params...), const Policy& policy, StreamHandle stream,
-            typename detail::Exactly<Params>::type... arguments) {
-  launch(kernel, policy.plan(kernel), stream, arguments...);
+// On the policy's own stream.
+template <typename... Params>
+void launch(void (*kernel)(Params...), const ByOccupancy& policy,
+            detail::Exactly<Params>... arguments) {
+  launch(kernel, policy, policy.stream(), arguments...);
+}
+
+// For callers that have no stream: runs on the default one, and reports the kernel's own faults.
+template <typename... Params, typename Size>
+void launch_and_wait(void (*kernel)(Params...), const Size& size,
+                     detail::Exactly<Params>... arguments) {
+  launch(kernel, size, nullptr, arguments...);
+  synchronize(nullptr);
 }
 
 }  // namespace torch_ext

@@ -20,6 +20,7 @@ struct DeviceLimits {
   int64_t shared_per_block = 0;           // without opting in
   int64_t shared_per_block_opt_in = 0;    // after opting in
   int64_t shared_reserved_per_block = 0;  // taken from the SM by the driver
+  int64_t shared_granule = 1;             // a block's share is rounded up to this
   int64_t l2_bytes = 0;
 };
 

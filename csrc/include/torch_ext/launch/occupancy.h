@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "torch_ext/launch/config.h"
 #include "torch_ext/launch/device.h"
+#include "torch_ext/launch/residency.h"
 
 namespace torch_ext {
 
@@ -21,50 +21,89 @@ class Kernel {
   const void* address_;
 };
 
-TORCH_EXT_LIBRARY_LOCAL inline const KernelLimits& kernel_limits(Kernel kernel) {
-  static detail::Memo<2, KernelLimits> known;
-  return known.get({kernel.id(), current_device()}, [kernel] {
-    cudaFuncAttributes attributes{};
-    TORCH_EXT_CUDA_CHECK(cudaFuncGetAttributes(&attributes, kernel.address()));
-    return KernelLimits{attributes.maxThreadsPerBlock, attributes.numRegs,
-                        static_cast<int64_t>(attributes.sharedSizeBytes)};
-  });
-}
-
 namespace detail {
 
-// Lets the kernel use `bytes` of dynamic shared memory, opting in if that is past the default.
-TORCH_EXT_LIBRARY_LOCAL inline void allow_shared(Kernel kernel, int64_t bytes) {
-  if (bytes == 0) return;
-  const int device = current_device();
-  const DeviceLimits& limits = device_limits(device);
-  const int64_t static_shared = kernel_limits(kernel).static_shared;
-  const int64_t most = limits.shared_per_block_opt_in - static_shared;
-  require_range("dynamic shared memory", bytes, 0, most);
-  if (static_shared + bytes <= limits.shared_per_block) return;
+// A kernel on the current device. Asking which device that is costs as much as all the rest of a
+// plan, so it is asked once.
+class TORCH_EXT_LIBRARY_LOCAL PlacedKernel {
+ public:
+  explicit PlacedKernel(Kernel kernel)
+      : kernel_(kernel),
+        index_(current_device()),
+        device_(device_limits(index_)),
+        limits_(query_limits()) {}
 
-  // Always the most, so that threads which ask for different sizes cannot undo each other.
-  static Memo<2, bool> opted_in;
-  opted_in.get({kernel.id(), device}, [&] {
-    TORCH_EXT_CUDA_CHECK(cudaFuncSetAttribute(
-        kernel.address(), cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(most)));
-    return true;
-  });
-}
+  [[nodiscard]] const DeviceLimits& device() const { return device_; }
+  [[nodiscard]] const KernelLimits& limits() const { return limits_; }
+
+  // Opts in to more dynamic shared memory than the default, if `bytes` needs that.
+  void allow_shared(int64_t bytes) const {
+    if (limits_.static_shared + bytes <= device_.shared_per_block) return;
+    // Always the most, so that threads which ask for different sizes cannot undo each other.
+    static Memo<2, bool> opted_in;
+    opted_in.get({kernel_.id(), index_}, [&] {
+      const auto most = static_cast<int>(most_dynamic_shared(device_, limits_));
+      TORCH_EXT_CUDA_CHECK(cudaFuncSetAttribute(kernel_.address(),
+                                                cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+      return true;
+    });
+  }
+
+  // As `resident` in residency.h.
+  int operator()(int block, int64_t shared_bytes) const {
+    static Memo<4, int> known;
+    return known.get({kernel_.id(), index_, block, shared_bytes}, [&] {
+      int blocks = 0;
+      if (!is_launchable(device_, limits_, block, shared_bytes)) return blocks;
+      allow_shared(shared_bytes);
+      TORCH_EXT_CUDA_CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+          &blocks, kernel_.address(), block, static_cast<size_t>(shared_bytes)));
+      return blocks;
+    });
+  }
+
+  [[nodiscard]] const LaunchConfig& fullest(const OccupancyRequest& request) const {
+    constexpr int64_t kAutomatic = INT64_MIN;
+    const int64_t shared =
+        request.shared_bytes.value_or(kAutomatic + (request.claim_spare_shared ? 1 : 0));
+    static Memo<5, LaunchConfig> known;
+    return known.get({kernel_.id(), index_, request.block ? *request.block : kAutomatic, shared,
+                      request.largest_block},
+                     [&] { return fullest_config(device_, limits_, request, *this); });
+  }
+
+ private:
+  [[nodiscard]] const KernelLimits& query_limits() const {
+    static Memo<2, KernelLimits> known;
+    return known.get({kernel_.id(), index_}, [&] {
+      cudaFuncAttributes attributes{};
+      TORCH_EXT_CUDA_CHECK(cudaFuncGetAttributes(&attributes, kernel_.address()));
+      return KernelLimits{attributes.maxThreadsPerBlock, attributes.numRegs,
+                          static_cast<int64_t>(attributes.sharedSizeBytes)};
+    });
+  }
+
+  Kernel kernel_;
+  int index_;
+  const DeviceLimits& device_;
+  const KernelLimits& limits_;
+};
 
 }  // namespace detail
 
-// How many such blocks one SM runs at a time; 0 if none fits.
-TORCH_EXT_LIBRARY_LOCAL inline int resident_blocks(Kernel kernel, int block,
-                                                   int64_t shared_bytes = 0) {
-  static detail::Memo<4, int> known;
-  return known.get({kernel.id(), current_device(), block, shared_bytes}, [&] {
-    detail::allow_shared(kernel, shared_bytes);
-    int blocks = 0;
-    TORCH_EXT_CUDA_CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel.address(),
-                                                                       block, shared_bytes));
-    return blocks;
-  });
+inline const KernelLimits& kernel_limits(Kernel kernel) {
+  return detail::PlacedKernel(kernel).limits();
+}
+
+// How many such blocks one SM runs at a time; 0 if such a block cannot run.
+inline int resident_blocks(Kernel kernel, int block, int64_t shared_bytes = 0) {
+  return detail::PlacedKernel(kernel)(block, shared_bytes);
+}
+
+// The most dynamic shared memory that each block can have while `blocks_per_sm` stay resident.
+inline int64_t spare_shared_bytes(Kernel kernel, int block, int blocks_per_sm) {
+  const detail::PlacedKernel placed(kernel);
+  return detail::spare_shared_bytes(placed.device(), placed.limits(), block, blocks_per_sm, placed);
 }
 
 }  // namespace torch_ext

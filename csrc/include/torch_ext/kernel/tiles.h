@@ -1,5 +1,5 @@
 // Several items a thread, with every access of a warp coalesced: a warp takes a tile of
-// kLanes * PerLane consecutive items, and a lane takes every kLanes-th of them.
+// kLanes * PerLane consecutive items, and a lane takes every kLanes-th of them. Private.
 #pragma once
 
 #include <cstdint>
@@ -7,10 +7,9 @@
 #include "torch_ext/kernel/grid_stride.h"
 #include "torch_ext/launch/policy.h"
 
-namespace torch_ext::ops {
+namespace torch_ext::detail {
 
 inline constexpr int kLanes = 32;
-inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 __device__ inline int lane_id() { return static_cast<int>(threadIdx.x % kLanes); }
 
@@ -18,9 +17,11 @@ template <int PerLane>
 struct Tiles {
   static constexpr int kItems = kLanes * PerLane;
 
-  static Vectorized policy(int64_t items) { return Vectorized(ceil_div(items, kItems) * kLanes); }
+  static int64_t threads(int64_t items) { return ceil_div(items, kItems) * kLanes; }
+  static Vectorized policy(int64_t items) { return Vectorized(threads(items)); }
 
-  // The first item of each of this warp's tiles. All of its lanes loop together.
+  // The first item of each of this warp's tiles. All of its lanes loop together, so a block must be
+  // whole warps.
   __device__ static StridedRange of_warp(int64_t items) {
     const int64_t warps_per_block = blockDim.x / kLanes;
     const int64_t warp = blockIdx.x * warps_per_block + threadIdx.x / kLanes;
@@ -40,4 +41,4 @@ struct Tiles {
   }
 };
 
-}  // namespace torch_ext::ops
+}  // namespace torch_ext::detail

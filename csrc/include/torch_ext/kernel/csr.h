@@ -1,14 +1,15 @@
-// Finding a column among one row's entries.
+// Finding a cell of a CSR matrix, on the host or the device.
 #pragma once
 
 #include <cstdint>
 
-#include "ops/common/bits.h"
 #include "torch_ext/kernel/access.h"
 
-namespace torch_ext::ops {
+namespace torch_ext {
 
 inline constexpr int64_t kAbsent = -1;
+
+namespace detail {
 
 // The entries [begin, end) that may still hold `col`.
 struct RowQuery {
@@ -104,4 +105,30 @@ TORCH_EXT_HOST_DEVICE int64_t bisect_row(const Index* indices, int64_t nnz, RowQ
   return found;
 }
 
-}  // namespace torch_ext::ops
+// An empty range if no stored column is as wide as `col`.
+template <typename Index>
+TORCH_EXT_HOST_DEVICE RowQuery row_query(int64_t begin, int64_t end, int64_t col) {
+  return col == static_cast<Index>(col) ? RowQuery{begin, end, col} : RowQuery{};
+}
+
+}  // namespace detail
+
+// The arrays must be valid, and not written while a kernel reads them.
+template <typename Offset, typename Index>
+struct CsrView {
+  static_assert(sizeof(Index) >= 4, "columns must be integers of 32 or 64 bits");
+
+  const Offset* indptr;
+  const Index* indices;
+  int64_t nnz;
+  bool sorted_indices;
+
+  // The first position of the cell in `indices`, or kAbsent. The row must exist.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t find(int64_t row, int64_t col) const {
+    const auto query = detail::row_query<Index>(indptr[row], indptr[row + 1], col);
+    return sorted_indices ? detail::bisect_row(indices, nnz, query)
+                          : detail::scan_row(indices, nnz, query);
+  }
+};
+
+}  // namespace torch_ext

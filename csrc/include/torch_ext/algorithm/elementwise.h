@@ -1,0 +1,95 @@
+// Loops on the GPU in one line each. They are asynchronous on the stream given.
+//
+// A `size` argument chooses the launch size: it takes a number of threads, and returns a policy or
+// a config. The kernels stride, so any grid will do.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "torch_ext/kernel/access.h"
+#include "torch_ext/kernel/grid_stride.h"
+#include "torch_ext/launch/launch.h"
+
+namespace torch_ext {
+namespace detail {
+
+struct DefaultSize {
+  Vectorized operator()(int64_t threads) const { return Vectorized(threads); }
+};
+
+template <typename Body>
+__global__ void parallel_for_kernel(int64_t count, Body body) {
+  for (const int64_t i : grid_stride(count)) body(i);
+}
+
+template <int N, typename Out, typename Function, typename... In>
+__device__ Pack<Out, N> apply_to_packs(Function& function, const Pack<In, N>&... packs) {
+  Pack<Out, N> result;
+  TORCH_EXT_UNROLL
+  for (int i = 0; i < N; ++i) result.at[i] = static_cast<Out>(function(packs.at[i]...));
+  return result;
+}
+
+// `packs` packs of N follow the first `head` elements. What is around them goes one at a time.
+template <int N, typename Function, typename Out, typename... In>
+__global__ void transform_kernel(int64_t count, int64_t head, int64_t packs, Function function,
+                                 Out* out, const In*... in) {
+  for (const int64_t pack : grid_stride(packs)) {
+    const int64_t i = head + pack * N;
+    store_pack(out + i, apply_to_packs<N, Out>(function, load_mutable_pack<In, N>(in + i)...));
+  }
+  for (const int64_t loose : grid_stride(count - packs * N)) {
+    const int64_t i = loose < head ? loose : loose + packs * N;
+    out[i] = static_cast<Out>(function(in[i]...));
+  }
+}
+
+template <int N, typename T>
+bool starts_pack(const T* element) {
+  return reinterpret_cast<uintptr_t>(element) % alignof(Pack<T, N>) == 0;
+}
+
+template <typename Size, typename Function, typename Out, typename... In>
+void transform(const Size& size, StreamHandle stream, int64_t count, const Function& function,
+               Out* out, const In*... in) {
+  require_range("count", count, 0);
+  // The widest type moves 16 bytes a thread.
+  constexpr int kSize = std::min({kPackSize<Out>, kPackSize<In>...});
+  int64_t head = 0;
+  while (head < count && !starts_pack<kSize>(out + head)) ++head;
+  // Arrays that are misaligned in different ways have no pack in common.
+  const int64_t packs = (starts_pack<kSize>(in + head) && ...) ? (count - head) / kSize : 0;
+  launch(transform_kernel<kSize, Function, Out, In...>, size(packs > 0 ? packs : count), stream,
+         count, head, packs, function, out, in...);
+}
+
+template <typename T>
+struct Constant {
+  T value;
+  __device__ T operator()() const { return value; }
+};
+
+}  // namespace detail
+
+// body(i) for each i in [0, count). nvcc needs --extended-lambda for a __device__ lambda.
+template <typename Body, typename Size = detail::DefaultSize>
+void parallel_for(StreamHandle stream, int64_t count, const Body& body, const Size& size = {}) {
+  launch(detail::parallel_for_kernel<Body>, size(count), stream, count, body);
+}
+
+// out[i] = function(in[i]...), in 16-byte accesses where the arrays' alignment allows. `out` may be
+// one of the inputs, but must not overlap one otherwise.
+template <typename Function, typename Out, typename... In>
+void transform(StreamHandle stream, int64_t count, const Function& function, Out* out,
+               const In*... in) {
+  detail::transform(detail::DefaultSize{}, stream, count, function, out, in...);
+}
+
+template <typename T, typename Size = detail::DefaultSize>
+void fill(StreamHandle stream, int64_t count, detail::Exactly<T> value, T* out,
+          const Size& size = {}) {
+  detail::transform(size, stream, count, detail::Constant<T>{value}, out);
+}
+
+}  // namespace torch_ext
