@@ -44,8 +44,8 @@ extern "C" const char* run_fill(int size, int64_t bytes, void* /*in*/, void* out
 extern "C" const char* run_transform(int size, int64_t bytes, void* in, void* out) {
   return catch_message([&] {
     with_size(size, [&](auto... how) {
-      detail::transform(or_default(how...), nullptr, bytes / 4, AddOne{}, static_cast<float*>(out),
-                        static_cast<const float*>(in));
+      transform(or_default(how...), nullptr, bytes / 4, AddOne{}, static_cast<float*>(out),
+                static_cast<const float*>(in));
     });
   });
 }

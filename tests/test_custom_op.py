@@ -17,7 +17,11 @@ def silu_and_mul(tmp_path_factory):
     need(torch.version.cuda, "a CUDA build of torch")
     folder = tmp_path_factory.mktemp("custom_op")
     shutil.copytree(ROOT / "examples/custom_op", folder, dirs_exist_ok=True)
-    settings = {"PYTHONPATH": str(ROOT), "CUDA_HOME": str(toolkit())}
+    # The package as it is installed, with its own copy of the headers.
+    site = tmp_path_factory.mktemp("site")
+    succeeded(python("setup.py", "build_py", "--build-lib", site))
+    shutil.copy(ROOT / "torch_ext/_C.abi3.so", site / "torch_ext")
+    settings = {"PYTHONPATH": str(site), "CUDA_HOME": str(toolkit())}
     if not torch.cuda.is_available():
         settings["TORCH_CUDA_ARCH_LIST"] = "9.0"
     succeeded(python("setup.py", "build_ext", "--inplace", folder=folder, **settings))

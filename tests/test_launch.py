@@ -20,6 +20,7 @@ def test_configs_for_a_described_gpu():
         0,
     )
     assert launch.vectorized_config(2**20, device=H100, kernel=Kernel(128)).block == 128
+    assert launch.vectorized_config(2**24, device=H100, kernel=Kernel(1024, 168)).block == 384
     assert launch.threads_for_dimension(1000, 768, device=H100) == 512
     assert [launch.blocks_for_dimension(axis, 2**31, device=T4) for axis in "xy"] == [
         2**31 - 1,
@@ -74,7 +75,9 @@ def test_facts_agree_with_torch():
     facts, known = launch.device_facts("cuda"), torch.cuda.get_device_properties()
     assert (facts.sm_count, facts.compute_major) == (known.multi_processor_count, known.major)
     assert facts.runtime_version // 1000 == int(torch.version.cuda.split(".")[0])
-    assert launch.vectorized_config(50_000) == launch.vectorized_config(50_000, device=facts)
+    assert launch.vectorized_config(50_000, device=0) == launch.vectorized_config(
+        50_000, device=facts
+    )
     if known.name == "NVIDIA H100 80GB HBM3":
         assert dataclasses.replace(facts, runtime_version=None) == H100
 

@@ -23,6 +23,7 @@ def other_sources() -> list[Path]:
 def compiler_flags(source: Path) -> list[str]:
     system = list(map(Path, cpp_extension.include_paths()))
     flags = ["-std=c++20", "-Wall", "-Wextra", *(f"-I{folder}" for folder in SPEC.include_dirs)]
+    flags += ["-Wno-missing-designated-field-initializers"]
     flags += [flag for flag in SPEC.cxx_flags if flag.startswith("-D")]
     if SPEC.with_cuda:
         toolkit = BUILD["find_toolkit"]()

@@ -1,6 +1,6 @@
 """What the launch layer knows of a GPU, and the launch sizes that it would choose.
 
-`device` is a `Device`, or None for the current GPU. A size that cannot be launched raises
+`device` is a `Device`, or a real GPU as torch names one. A size that cannot be launched raises
 `ValueError`. docs/launch.md explains the policies.
 """
 
@@ -40,6 +40,7 @@ class Device:
     compute_minor: int
     warp_size: int
     max_threads_per_block: int
+    max_block_z: int
     max_threads_per_sm: int
     max_blocks_per_sm: int
     registers_per_sm: int
@@ -58,7 +59,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Kernel:
-    """What a kernel needs, as `nvcc --resource-usage` reports it."""
+    """A kernel's `__launch_bounds__`, and what `nvcc --resource-usage` reports for it."""
 
     max_threads_per_block: int = 1024
     registers_per_thread: int = 0
@@ -73,6 +74,7 @@ class Config(NamedTuple):
 
 T4, A100, H100 = (Device(**_layer.known_device(name)) for name in ["T4", "A100", "H100"])
 _ANY_KERNEL = Kernel()
+_AnyDevice = Device | torch.device | str | int | None
 
 
 def device_facts(device: torch.device | str | int | None = None) -> Device:
@@ -83,21 +85,19 @@ def device_facts(device: torch.device | str | int | None = None) -> Device:
     return Device(**_layer.real_device(index))
 
 
-def _fields(device: Device | None) -> dict[str, int]:
-    fields = asdict(device or device_facts())
+def _fields(device: _AnyDevice) -> dict[str, int]:
+    fields = asdict(device if isinstance(device, Device) else device_facts(device))
     del fields["runtime_version"], fields["backend"]
     return fields
 
 
-def simple_config(
-    numel: int, *, device: Device | None = None, kernel: Kernel = _ANY_KERNEL
-) -> Config:
+def simple_config(numel: int, *, device: _AnyDevice = None, kernel: Kernel = _ANY_KERNEL) -> Config:
     """A thread for each element, in blocks of a quarter of the device's largest."""
     return Config(*_layer.simple(_fields(device), asdict(kernel), numel))
 
 
 def vectorized_config(
-    numel: int, vec_size: int = 1, *, device: Device | None = None, kernel: Kernel = _ANY_KERNEL
+    numel: int, vec_size: int = 1, *, device: _AnyDevice = None, kernel: Kernel = _ANY_KERNEL
 ) -> Config:
     """The default: a thread for each `vec_size` elements, and a few blocks for every SM."""
     return Config(*_layer.vectorized(_fields(device), asdict(kernel), numel, vec_size))
@@ -111,7 +111,7 @@ def occupancy_config(
     shared_bytes: int | None = None,
     claim_spare_shared: bool = False,
     largest_block: int | None = None,
-    device: Device | None = None,
+    device: _AnyDevice = None,
     kernel: Kernel = _ANY_KERNEL,
 ) -> Config:
     """The most resident threads, for a kernel that strides. What is not pinned is chosen."""
@@ -119,9 +119,7 @@ def occupancy_config(
     return Config(*_layer.by_occupancy(_fields(device), asdict(kernel), numel, *request))
 
 
-def threads_for_dimension(
-    size: int, limit: int | None = None, *, device: Device | None = None
-) -> int:
+def threads_for_dimension(size: int, limit: int | None = None, *, device: _AnyDevice = None) -> int:
     """The largest power of two that exceeds neither the dimension nor a limit."""
     return int(_layer.threads(_fields(device), size, limit))
 
@@ -131,21 +129,21 @@ def blocks_for_dimension(
     count: int,
     limit: int | None = None,
     *,
-    device: Device | None = None,
+    device: _AnyDevice = None,
 ) -> int:
     """`count`, clamped to the limits for that axis of a grid."""
     return int(_layer.blocks(_fields(device), axis, count, limit))
 
 
 def resident_blocks(
-    block: int, shared_bytes: int = 0, *, device: Device | None = None, kernel: Kernel = _ANY_KERNEL
+    block: int, shared_bytes: int = 0, *, device: _AnyDevice = None, kernel: Kernel = _ANY_KERNEL
 ) -> int:
     """How many such blocks one SM runs at a time; 0 if such a block cannot run."""
     return int(_layer.resident(_fields(device), asdict(kernel), block, shared_bytes))
 
 
 def spare_shared_bytes(
-    block: int, blocks_per_sm: int, *, device: Device | None = None, kernel: Kernel = _ANY_KERNEL
+    block: int, blocks_per_sm: int, *, device: _AnyDevice = None, kernel: Kernel = _ANY_KERNEL
 ) -> int:
     """The most dynamic shared memory that each block can have at that residency."""
     return int(_layer.spare_shared(_fields(device), asdict(kernel), block, blocks_per_sm))

@@ -25,6 +25,7 @@ void for_each_field(DeviceLimits& device, const Visit& visit) {
   visit("compute_minor", device.compute_minor);
   visit("warp_size", device.warp_size);
   visit("max_threads_per_block", device.max_threads_per_block);
+  visit("max_block_z", device.max_block_z);
   visit("max_threads_per_sm", device.max_threads_per_sm);
   visit("max_blocks_per_sm", device.max_blocks_per_sm);
   visit("registers_per_sm", device.registers_per_sm);

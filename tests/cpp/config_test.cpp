@@ -112,8 +112,13 @@ TEST(Config, OccupancyClaimsSharedMemoryOnRequest) {
 
 TEST(Config, OccupancyErrorsGiveTheLimit) {
   EXPECT_ERROR(occupancy_config(kH100, 1, {}, {.block = 4096}), "at most 1024, got 4096");
-  EXPECT_ERROR(occupancy_config(kH100, 1, {1024, 128, 0}, {.block = 1024}), "65536 registers");
+  EXPECT_ERROR(occupancy_config(kH100, 1, {1024, 128, 0}, {.block = 1024}),
+               "at most 512, got 1024");
+  DeviceLimits cramped = kT4;
+  cramped.max_threads_per_sm = 512;
+  EXPECT_ERROR(occupancy_config(cramped, 1, {}, {.block = 1024}), "an SM, which has 512 threads");
   EXPECT_ERROR(occupancy_config(kT4, 1, {}, {.shared_bytes = 70000}), "at most 65536, got 70000");
+  EXPECT_EQ(occupancy_config(kT4, 0, {}, {.grid = 7}).grid, 0);
   EXPECT_ERROR(occupancy_config(kT4, 1, {}, {.grid = 0}), "blocks must be at least 1");
   EXPECT_ERROR(occupancy_config(kT4, 1, {}, {.block = 512, .largest_block = 64}), "largest block");
 }
@@ -185,7 +190,7 @@ TEST_F(Property, EachConfigCoversItsWorkWithinTheLimits) {
           std::pair(vectorized_config(device, numel, vec_size, kernel), vec_size)}) {
       ASSERT_GE(config.grid * config.block * per_thread, numel) << trial;
       ASSERT_LT((config.grid - 1) * config.block * per_thread, numel) << trial;
-      ASSERT_LE(config.block, kernel.max_threads_per_block) << trial;
+      ASSERT_GT(nvidia_resident_blocks(device, kernel, config.block, 0), 0) << trial;
       ASSERT_LE(config.grid, device.max_grid[0]) << trial;
     }
     const LaunchConfig config = occupancy_config(device, numel, kernel);

@@ -57,6 +57,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
       {cudaDevAttrMultiProcessorCount, kGpu.sm_count - device},
       {cudaDevAttrWarpSize, kGpu.warp_size},
       {cudaDevAttrMaxThreadsPerBlock, kGpu.max_threads_per_block},
+      {cudaDevAttrMaxBlockDimZ, kGpu.max_block_z},
       {cudaDevAttrMaxGridDimX, kGpu.max_grid[0]},
       {cudaDevAttrMaxGridDimY, kGpu.max_grid[1]},
       {cudaDevAttrMaxGridDimZ, kGpu.max_grid[2]},

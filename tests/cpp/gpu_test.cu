@@ -206,11 +206,31 @@ TEST_F(Gpu, AllTrueSeesEachEnd) {
   }
 }
 
-// Twelve bytes, and no default constructor.
+// Twelve bytes, no default constructor, and a neighbour with the name of one of ours.
+namespace foreign {
+
 struct Point {
   TORCH_EXT_HOST_DEVICE explicit Point(int first) : at{first, first + 1, first + 2} {}
   int at[3];
 };
+
+template <typename To, typename From>
+To bit_cast(const From& from);
+
+}  // namespace foreign
+
+using foreign::Point;
+
+int last_of_shifted_points() {
+  const DeviceArray<Point> points(1000, Point(0));
+  fill(nullptr, 1000, 5, points.data(), ByOccupancy(1000));
+  transform(
+      LaunchConfig{2, 64}, nullptr, 999, [] __device__(Point point) { return Point(point.at[2]); },
+      points.data() + 1, points.data() + 1);
+  return read_scalar(points.data() + 999, nullptr).at[2];
+}
+
+TEST_F(Gpu, AnyTriviallyCopyableTypeAtAnySize) { EXPECT_EQ(last_of_shifted_points(), 9); }
 
 std::vector<int64_t> device_helper_results() {
   const DeviceArray<int> indptr({0, 1, 5});

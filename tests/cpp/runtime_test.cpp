@@ -135,6 +135,8 @@ TEST_F(Runtime, OnlyTheBlockingFormWaits) {
   EXPECT_EQ(launches[0].stream, stream);
   EXPECT_EQ(launches[1].stream, stream);
   EXPECT_EQ(launches[2].stream, nullptr);
+  launch_and_wait(kernel, ByOccupancy(1000).on(stream), 1, 2);
+  EXPECT_EQ(launches.back().stream, stream);
 }
 
 TEST_F(Runtime, NothingIsLaunchedForNoWorkOrPastALimit) {
@@ -146,6 +148,9 @@ TEST_F(Runtime, NothingIsLaunchedForNoWorkOrPastALimit) {
   EXPECT_ERROR(launch(kernel, LaunchConfig{1, 64, 300000}, nullptr, 1, 2), "at most 232448");
   EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 70000, 1}}, nullptr, 1, 2), "at most 65535");
   EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 1, 1}, {64, 32, 1}}, nullptr, 1, 2), "got 2048");
+  EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 1, 1}, {1, 1, 128}}, nullptr, 1, 2), "at most 64");
+  const Stream stream;
+  EXPECT_ERROR(launch(kernel, ByOccupancy(1).on(stream), nullptr, 1, 2), "names one stream");
   EXPECT_TRUE(launches.empty());
 }
 

@@ -103,7 +103,9 @@ void all_of(StreamHandle stream, int64_t count, const typename Test::Element* da
   require_range("count", count, 0);
   const PackedSpan<const typename Test::Element> span(data, count);
   const auto kernel = all_of_kernel<Test>;
-  const LaunchConfig3D config = resolve(size(ScanTiles::threads(packs_to_scan(span))), kernel);
+  const LaunchConfig3D config =
+      resolve(size_for(size, ScanTiles::threads(packs_to_scan(span))), kernel);
+  require_range("the number of blocks", config.grid[0], 1);
   if (config.block[0] % kLanes != 0)
     throw ConfigError("all_true needs a block that is a multiple of 32");
   const Verdict verdict{result, config.grid[0] == 1};

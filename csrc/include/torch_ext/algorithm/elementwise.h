@@ -1,11 +1,12 @@
 // Loops on the GPU in one line each. They are asynchronous on the stream given.
 //
-// A `size` argument chooses the launch size: it takes a number of threads, and returns a policy or
-// a config. The kernels stride, so any grid will do.
+// A `size` is a policy, a config, or a function that makes one from the number of threads wanted.
+// The kernels stride, so any grid will do.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "torch_ext/kernel/access.h"
 #include "torch_ext/kernel/grid_stride.h"
@@ -23,12 +24,14 @@ __global__ void parallel_for_kernel(int64_t count, Body body) {
   for (const int64_t i : grid_stride(count)) body(i);
 }
 
-template <int N, typename Out, typename Function, typename... In>
-__device__ Pack<Out, N> apply_to_packs(Function& function, const Pack<In, N>&... packs) {
-  Pack<Out, N> result;
-  TORCH_EXT_UNROLL
-  for (int i = 0; i < N; ++i) result.at[i] = static_cast<Out>(function(packs.at[i]...));
-  return result;
+template <typename Out, typename Function, int... I, typename... Packs>
+__device__ Pack<Out, sizeof...(I)> apply_to_packs(Function& function,
+                                                  std::integer_sequence<int, I...> /*positions*/,
+                                                  const Packs&... packs) {
+  const auto at = [&]([[maybe_unused]] int i) {
+    return static_cast<Out>(function(packs.at[i]...));
+  };
+  return {{at(I)...}};
 }
 
 // `packs` packs of N follow the first `head` elements. What is around them goes one at a time.
@@ -37,7 +40,8 @@ __global__ void transform_kernel(int64_t count, int64_t head, int64_t packs, Fun
                                  Out* out, const In*... in) {
   for (const int64_t pack : grid_stride(packs)) {
     const int64_t i = head + pack * N;
-    store_pack(out + i, apply_to_packs<N, Out>(function, load_mutable_pack<In, N>(in + i)...));
+    store_pack(out + i, apply_to_packs<Out>(function, std::make_integer_sequence<int, N>{},
+                                            load_mutable_pack<In, N>(in + i)...));
   }
   for (const int64_t loose : grid_stride(count - packs * N)) {
     const int64_t i = loose < head ? loose : loose + packs * N;
@@ -48,20 +52,6 @@ __global__ void transform_kernel(int64_t count, int64_t head, int64_t packs, Fun
 template <int N, typename T>
 bool starts_pack(const T* element) {
   return reinterpret_cast<uintptr_t>(element) % alignof(Pack<T, N>) == 0;
-}
-
-template <typename Size, typename Function, typename Out, typename... In>
-void transform(const Size& size, StreamHandle stream, int64_t count, const Function& function,
-               Out* out, const In*... in) {
-  require_range("count", count, 0);
-  // The widest type moves 16 bytes a thread.
-  constexpr int kSize = std::min({kPackSize<Out>, kPackSize<In>...});
-  int64_t head = 0;
-  while (head < count && !starts_pack<kSize>(out + head)) ++head;
-  // Arrays that are misaligned in different ways have no pack in common.
-  const int64_t packs = (starts_pack<kSize>(in + head) && ...) ? (count - head) / kSize : 0;
-  launch(transform_kernel<kSize, Function, Out, In...>, size(packs > 0 ? packs : count), stream,
-         count, head, packs, function, out, in...);
 }
 
 template <typename T>
@@ -75,21 +65,35 @@ struct Constant {
 // body(i) for each i in [0, count). nvcc needs --extended-lambda for a __device__ lambda.
 template <typename Body, typename Size = detail::DefaultSize>
 void parallel_for(StreamHandle stream, int64_t count, const Body& body, const Size& size = {}) {
-  launch(detail::parallel_for_kernel<Body>, size(count), stream, count, body);
+  launch(detail::parallel_for_kernel<Body>, detail::size_for(size, count), stream, count, body);
 }
 
 // out[i] = function(in[i]...), in 16-byte accesses where the arrays' alignment allows. `out` may be
 // one of the inputs, but must not overlap one otherwise.
+template <typename Size, typename Function, typename Out, typename... In>
+void transform(const Size& size, StreamHandle stream, int64_t count, const Function& function,
+               Out* out, const In*... in) {
+  detail::require_range("count", count, 0);
+  // The widest type moves 16 bytes a thread.
+  constexpr int kSize = std::min({kPackSize<Out>, kPackSize<In>...});
+  int64_t head = 0;
+  while (head < count && !detail::starts_pack<kSize>(out + head)) ++head;
+  // Arrays that are misaligned in different ways have no pack in common.
+  const int64_t packs = (detail::starts_pack<kSize>(in + head) && ...) ? (count - head) / kSize : 0;
+  launch(detail::transform_kernel<kSize, Function, Out, In...>,
+         detail::size_for(size, packs > 0 ? packs : count), stream, count, head, packs, function,
+         out, in...);
+}
+
 template <typename Function, typename Out, typename... In>
 void transform(StreamHandle stream, int64_t count, const Function& function, Out* out,
                const In*... in) {
-  detail::transform(detail::DefaultSize{}, stream, count, function, out, in...);
+  torch_ext::transform(detail::DefaultSize{}, stream, count, function, out, in...);
 }
 
-template <typename T, typename Size = detail::DefaultSize>
-void fill(StreamHandle stream, int64_t count, detail::Exactly<T> value, T* out,
-          const Size& size = {}) {
-  detail::transform(size, stream, count, detail::Constant<T>{value}, out);
+template <typename Value, typename T, typename Size = detail::DefaultSize>
+void fill(StreamHandle stream, int64_t count, const Value& value, T* out, const Size& size = {}) {
+  torch_ext::transform(size, stream, count, detail::Constant<T>{static_cast<T>(value)}, out);
 }
 
 }  // namespace torch_ext

@@ -34,13 +34,13 @@ __device__ T load_words(const T* address, LoadWord load_word) {
   for (int i = 0; i < Words<T>::kCount; ++i) {
     words.at[i] = load_word(reinterpret_cast<const Word*>(address) + i);
   }
-  return bit_cast<T>(words);
+  return torch_ext::bit_cast<T>(words);
 }
 #endif
 
 template <typename T>
 TORCH_EXT_HOST_DEVICE T copy_from(const T* address) {
-  return bit_cast<T>(*address);
+  return torch_ext::bit_cast<T>(*address);
 }
 
 }  // namespace detail
@@ -69,7 +69,7 @@ template <typename T>
 TORCH_EXT_HOST_DEVICE void store_streaming(T* address, const T& value) {
 #if defined(__CUDA_ARCH__) && defined(__NVCC__)  // clang has no __stcs
   using Words = detail::Words<T>;
-  const auto words = bit_cast<Words>(value);
+  const auto words = torch_ext::bit_cast<Words>(value);
   TORCH_EXT_UNROLL
   for (int i = 0; i < Words::kCount; ++i) {
     __stcs(reinterpret_cast<typename Words::Type*>(address) + i, words.at[i]);
@@ -100,7 +100,7 @@ template <typename T, int N>
 TORCH_EXT_HOST_DEVICE void store_pack(T* first, const Pack<T, N>& pack) {
 #ifdef __CUDA_ARCH__
   using Words = detail::Words<Pack<T, N>>;
-  *reinterpret_cast<Words*>(first) = bit_cast<Words>(pack);
+  *reinterpret_cast<Words*>(first) = torch_ext::bit_cast<Words>(pack);
 #else
   __builtin_memcpy(first, &pack, sizeof(pack));
 #endif

@@ -97,12 +97,14 @@ namespace detail {
   TORCH_EXT_DETAIL_KEY_CASES(__VA_ARGS__) \
   TORCH_EXT_DETAIL_CASE(kBool, bool, __VA_ARGS__)
 
-#define TORCH_EXT_DETAIL_DISPATCH(CASES, expected, dtype, ...)                \
-  switch (const ::torch_ext::DType torch_ext_dispatched = (dtype)) {          \
-    CASES(__VA_ARGS__)                                                        \
-    default:                                                                  \
-      ::torch_ext::detail::throw_unsupported(torch_ext_dispatched, expected); \
-  }
+#define TORCH_EXT_DETAIL_DISPATCH(CASES, expected, dtype, ...)                  \
+  do {                                                                          \
+    switch (const ::torch_ext::DType torch_ext_dispatched = (dtype)) {          \
+      CASES(__VA_ARGS__)                                                        \
+      default:                                                                  \
+        ::torch_ext::detail::throw_unsupported(torch_ext_dispatched, expected); \
+    }                                                                           \
+  } while (false)
 
 // Each takes (dtype, T, statements), and throws std::invalid_argument for a dtype outside its set.
 #define TORCH_EXT_DISPATCH_FLOAT(...) \

@@ -53,8 +53,21 @@ constexpr int64_t ceil_power_of_two(int64_t value) {
   return value <= 1 ? 1 : 2 * floor_power_of_two(value - 1);
 }
 
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// Each of an SM's four schedulers has a quarter of the registers, handed out 256 at a time.
+constexpr int64_t warps_by_registers(const DeviceLimits& device, const KernelLimits& kernel) {
+  const int64_t per_warp = round_up(int64_t{kernel.registers_per_thread} * device.warp_size, 256);
+  return per_warp > 0 && device.registers_per_sm > 0 ? device.registers_per_sm / 4 / per_warp * 4
+                                                     : INT32_MAX;
+}
+
 inline int block_limit(const DeviceLimits& device, const KernelLimits& kernel) {
-  const int limit = std::min(device.max_threads_per_block, kernel.max_threads_per_block);
+  const auto limit = static_cast<int>(
+      std::min<int64_t>({device.max_threads_per_block, kernel.max_threads_per_block,
+                         warps_by_registers(device, kernel) * device.warp_size}));
   require_range("the limit on threads per block", limit, 1);
   return limit;
 }

@@ -24,6 +24,7 @@ inline DeviceLimits query_device(int device) {
   limits.compute_minor = get(cudaDevAttrComputeCapabilityMinor);
   limits.warp_size = get(cudaDevAttrWarpSize);
   limits.max_threads_per_block = get(cudaDevAttrMaxThreadsPerBlock);
+  limits.max_block_z = get(cudaDevAttrMaxBlockDimZ);
   limits.max_threads_per_sm = get(cudaDevAttrMaxThreadsPerMultiProcessor);
   limits.max_grid = {get(cudaDevAttrMaxGridDimX), get(cudaDevAttrMaxGridDimY),
                      get(cudaDevAttrMaxGridDimZ)};

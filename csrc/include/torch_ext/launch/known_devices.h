@@ -15,6 +15,7 @@ constexpr DeviceLimits nvidia_gpu(int major, int minor, int sm_count, int64_t sh
   device.compute_minor = minor;
   device.warp_size = 32;
   device.max_threads_per_block = 1024;
+  device.max_block_z = 64;
   device.max_threads_per_sm = is_turing ? 1024 : 2048;
   device.max_blocks_per_sm = is_turing ? 16 : 32;
   device.registers_per_sm = 65536;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdio>
+#include <type_traits>
 
 #include "torch_ext/launch/policy.h"
 #include "torch_ext/launch/stream.h"
@@ -52,6 +53,7 @@ inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHan
     threads *= config.block[axis];
     require_block(placed.device(), placed.limits(), threads, config.shared_bytes);
   }
+  require_range("threads on a block's z axis", config.block[2], 1, placed.device().max_block_z);
   placed.allow_shared(config.shared_bytes);
 
   const dim3 grid(static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z));
@@ -59,6 +61,25 @@ inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHan
   if (debug_settings().log_launches) log_launch(kernel, grid, block, config.shared_bytes, stream);
   TORCH_EXT_CUDA_CHECK(cudaLaunchKernel(kernel.address(), grid, block, arguments,
                                         static_cast<size_t>(config.shared_bytes), stream));
+}
+
+template <typename Size>
+auto size_for(const Size& size, [[maybe_unused]] int64_t threads) {
+  if constexpr (std::is_invocable_v<Size, int64_t>) {
+    return size(threads);
+  } else {
+    return size;
+  }
+}
+
+// The stream that a size names, if any.
+template <typename Size>
+StreamHandle stream_of([[maybe_unused]] const Size& size) {
+  if constexpr (std::is_same_v<Size, ByOccupancy>) {
+    return size.stream();
+  } else {
+    return nullptr;
+  }
 }
 
 // Keeps a parameter out of template deduction, so that arguments convert as in an ordinary call.
@@ -76,6 +97,9 @@ using Exactly = typename Identity<T>::Type;
 template <typename... Params, typename Size>
 void launch(void (*kernel)(Params...), const Size& size, StreamHandle stream,
             detail::Exactly<Params>... arguments) {
+  if (detail::stream_of(size) != nullptr && detail::stream_of(size) != stream) {
+    throw ConfigError("the policy names one stream, and the launch another");
+  }
   void* addresses[] = {static_cast<void*>(&arguments)..., nullptr};
   detail::launch_packed(kernel, detail::resolve(size, kernel), stream, addresses);
 }
@@ -87,12 +111,13 @@ void launch(void (*kernel)(Params...), const ByOccupancy& policy,
   launch(kernel, policy, policy.stream(), arguments...);
 }
 
-// For callers that have no stream: runs on the default one, and reports the kernel's own faults.
+// For callers that have no stream: runs on the policy's or the default one, and reports the
+// kernel's own faults.
 template <typename... Params, typename Size>
 void launch_and_wait(void (*kernel)(Params...), const Size& size,
                      detail::Exactly<Params>... arguments) {
-  launch(kernel, size, nullptr, arguments...);
-  synchronize(nullptr);
+  launch(kernel, size, detail::stream_of(size), arguments...);
+  synchronize(detail::stream_of(size));
 }
 
 }  // namespace torch_ext

@@ -12,6 +12,7 @@ struct DeviceLimits {
   int compute_minor = 0;
   int warp_size = 0;
   int max_threads_per_block = 0;
+  int max_block_z = 0;  // x and y may each have all of a block's threads
   int max_threads_per_sm = 0;
   int max_blocks_per_sm = 0;
   int registers_per_sm = 0;
@@ -25,7 +26,7 @@ struct DeviceLimits {
 };
 
 struct KernelLimits {
-  int max_threads_per_block = 1024;  // from its registers and __launch_bounds__
+  int max_threads_per_block = 1024;  // from __launch_bounds__
   int registers_per_thread = 0;
   int64_t static_shared = 0;
 };

@@ -36,7 +36,7 @@ class Memo {
     const Entry* next;
   };
 
-  static constexpr int kBucketBits = 8;
+  static constexpr int kBucketBits = 12;
 
   static size_t bucket_of(const Key& key) {
     constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;

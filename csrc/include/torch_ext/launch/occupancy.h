@@ -49,16 +49,26 @@ class TORCH_EXT_LIBRARY_LOCAL PlacedKernel {
     });
   }
 
-  // As `resident` in residency.h.
+  // As `resident` in residency.h. Not cached: a search asks for many sizes that never come again.
   int operator()(int block, int64_t shared_bytes) const {
+    if (!is_launchable(device_, limits_, block, shared_bytes)) return 0;
+    allow_shared(shared_bytes);
+    int blocks = 0;
+    TORCH_EXT_CUDA_CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+        &blocks, kernel_.address(), block, static_cast<size_t>(shared_bytes)));
+    return blocks;
+  }
+
+  [[nodiscard]] int resident(int block, int64_t shared_bytes) const {
     static Memo<4, int> known;
-    return known.get({kernel_.id(), index_, block, shared_bytes}, [&] {
-      int blocks = 0;
-      if (!is_launchable(device_, limits_, block, shared_bytes)) return blocks;
-      allow_shared(shared_bytes);
-      TORCH_EXT_CUDA_CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-          &blocks, kernel_.address(), block, static_cast<size_t>(shared_bytes)));
-      return blocks;
+    return known.get({kernel_.id(), index_, block, shared_bytes},
+                     [&] { return (*this)(block, shared_bytes); });
+  }
+
+  [[nodiscard]] int64_t spare(int block, int blocks_per_sm) const {
+    static Memo<4, int64_t> known;
+    return known.get({kernel_.id(), index_, block, blocks_per_sm}, [&] {
+      return spare_shared_bytes(device_, limits_, block, blocks_per_sm, *this);
     });
   }
 
@@ -97,13 +107,12 @@ inline const KernelLimits& kernel_limits(Kernel kernel) {
 
 // How many such blocks one SM runs at a time; 0 if such a block cannot run.
 inline int resident_blocks(Kernel kernel, int block, int64_t shared_bytes = 0) {
-  return detail::PlacedKernel(kernel)(block, shared_bytes);
+  return detail::PlacedKernel(kernel).resident(block, shared_bytes);
 }
 
 // The most dynamic shared memory that each block can have while `blocks_per_sm` stay resident.
 inline int64_t spare_shared_bytes(Kernel kernel, int block, int blocks_per_sm) {
-  const detail::PlacedKernel placed(kernel);
-  return detail::spare_shared_bytes(placed.device(), placed.limits(), block, blocks_per_sm, placed);
+  return detail::PlacedKernel(kernel).spare(block, blocks_per_sm);
 }
 
 }  // namespace torch_ext

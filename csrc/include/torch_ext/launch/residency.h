@@ -23,10 +23,6 @@ struct OccupancyRequest {
 
 namespace detail {
 
-constexpr int64_t round_up(int64_t value, int64_t multiple) {
-  return ceil_div(value, multiple) * multiple;
-}
-
 constexpr int64_t most_dynamic_shared(const DeviceLimits& device, const KernelLimits& kernel) {
   return device.shared_per_block_opt_in - kernel.static_shared;
 }
@@ -66,13 +62,8 @@ inline int resident_blocks(const DeviceLimits& device, const KernelLimits& kerne
   detail::require_range("the shared memory granule", device.shared_granule, 1);
   if (!detail::is_launchable(device, kernel, block, shared_bytes)) return 0;
 
-  int64_t warps = device.max_threads_per_sm / device.warp_size;
-  if (kernel.registers_per_thread > 0) {
-    // Each of an SM's four schedulers has a quarter of the registers, handed out 256 at a time.
-    const int64_t per_warp =
-        detail::round_up(int64_t{kernel.registers_per_thread} * device.warp_size, 256);
-    warps = std::min(warps, device.registers_per_sm / 4 / per_warp * 4);
-  }
+  const int64_t warps = std::min<int64_t>(device.max_threads_per_sm / device.warp_size,
+                                          detail::warps_by_registers(device, kernel));
   int64_t blocks =
       std::min<int64_t>(device.max_blocks_per_sm, warps / ceil_div(block, device.warp_size));
   const int64_t shared = kernel.static_shared + shared_bytes + device.shared_reserved_per_block;
@@ -135,6 +126,7 @@ inline LaunchConfig with_grid(LaunchConfig fullest, const DeviceLimits& device, 
   require_range("numel", numel, 0);
   fullest.grid = pinned.value_or(std::min(fullest.grid, ceil_div(numel, fullest.block)));
   require_range("the number of blocks", fullest.grid, numel > 0 ? 1 : 0, device.max_grid[0]);
+  if (numel == 0) fullest.grid = 0;
   return fullest;
 }
 

@@ -34,6 +34,7 @@ inline constexpr auto cudaFuncAttributeMaxDynamicSharedMemorySize =
 inline constexpr auto cudaDevAttrComputeCapabilityMajor = hipDeviceAttributeComputeCapabilityMajor;
 inline constexpr auto cudaDevAttrComputeCapabilityMinor = hipDeviceAttributeComputeCapabilityMinor;
 inline constexpr auto cudaDevAttrL2CacheSize = hipDeviceAttributeL2CacheSize;
+inline constexpr auto cudaDevAttrMaxBlockDimZ = hipDeviceAttributeMaxBlockDimZ;
 inline constexpr auto cudaDevAttrMaxGridDimX = hipDeviceAttributeMaxGridDimX;
 inline constexpr auto cudaDevAttrMaxGridDimY = hipDeviceAttributeMaxGridDimY;
 inline constexpr auto cudaDevAttrMaxGridDimZ = hipDeviceAttributeMaxGridDimZ;

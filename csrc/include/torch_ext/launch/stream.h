@@ -42,10 +42,10 @@ class Stream {
 template <typename T>
 T read_scalar(const T* address, StreamHandle stream) {
   static_assert(std::is_trivially_copyable_v<T>);
-  T value;
-  TORCH_EXT_CUDA_CHECK(cudaMemcpyAsync(&value, address, sizeof(T), cudaMemcpyDeviceToHost, stream));
+  unsigned char bytes[sizeof(T)];
+  TORCH_EXT_CUDA_CHECK(cudaMemcpyAsync(bytes, address, sizeof(T), cudaMemcpyDeviceToHost, stream));
   synchronize(stream);
-  return value;
+  return torch_ext::bit_cast<T>(bytes);
 }
 
 }  // namespace torch_ext
