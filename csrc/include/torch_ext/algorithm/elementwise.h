@@ -38,11 +38,14 @@ __device__ Pack<Out, sizeof...(I)> apply_to_packs(Function& function,
 template <int N, typename Function, typename Out, typename... In>
 __global__ void transform_kernel(int64_t count, int64_t head, int64_t packs, Function function,
                                  Out* out, const In*... in) {
+  // A thread usually has one pack, and unrolling would cost it a division.
+  TORCH_EXT_UNROLL_BY(1)
   for (const int64_t pack : grid_stride(packs)) {
     const int64_t i = head + pack * N;
     store_pack(out + i, apply_to_packs<Out>(function, std::make_integer_sequence<int, N>{},
                                             load_mutable_pack<In, N>(in + i)...));
   }
+  TORCH_EXT_UNROLL_BY(1)
   for (const int64_t loose : grid_stride(count - packs * N)) {
     const int64_t i = loose < head ? loose : loose + packs * N;
     out[i] = static_cast<Out>(function(in[i]...));
