@@ -45,6 +45,7 @@ WORKLOADS = {
     "search": [
         *(Workload(keys) for keys in sorted([*KEY_COUNTS, 20_000, 300_000, 5_000_000, 50_000_000])),
         *(Workload(keys, torch.int64) for keys in KEY_COUNTS),
+        Workload(8, torch.float32),
         Workload(60_000, torch.float32),
         Workload(2_500_000, torch.float32, skewed=True),
         Workload(20_000, torch.float64),
@@ -64,8 +65,7 @@ WORKLOADS = {
     "search, batched": [
         Workload(keys, torch.float32, MANY // rows, rows=rows)
         for rows, keys in [(2**20, 16), (2**18, 1000), (2**16, 256), (2**10, 4096), (16, 2**20)]
-    ]
-    + [Workload(8, torch.float32)],
+    ],
 }
 
 
