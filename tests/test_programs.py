@@ -21,11 +21,12 @@ def demo_auc(*arguments):
 
 @pytest.mark.parametrize("flags", [[], ["--compile"]], ids=["eager", "compiled"])
 def test_the_demo_learns(flags, device):
-    # Degree alone gives about 0.6.
+    # Degree alone gives 0.54.
     assert demo_auc("--device", device, "--epochs", 4, *flags) > 0.9
 
 
 def test_the_demo_learns_a_real_graph(graph_folder):
+    # Degree alone gives 0.87.
     assert demo_auc("--graph", graph_folder / "wiki_vote.npz", "--epochs", 3) > 0.92
 
 
