@@ -7,10 +7,12 @@ import torch
 
 import torch_ext
 from benchmarks import report
+from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
 from benchmarks.harness import Harness
 from benchmarks.host import host_cases
 from benchmarks.lookup import lookup_cases
+from benchmarks.offsets import offset_cases
 from benchmarks.peers import Setting
 from benchmarks.search import search_cases
 from benchmarks.streaming import all_finite_cases, all_true_cases, fill_cases
@@ -21,6 +23,8 @@ SUITES = {
     "all_finite": all_finite_cases,
     "search": search_cases,
     "lookup": lookup_cases,
+    "csr": csr_cases,
+    "offsets": offset_cases,
     "host": host_cases,
     "custom_op": custom_op_cases,
 }

@@ -11,6 +11,13 @@ class Graph:
     nodes: int
     keys: Tensor
 
+    def coo(self) -> tuple[Tensor, Tensor]:
+        return self.keys // self.nodes, self.keys % self.nodes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.nodes, self.nodes
+
     def csr(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         row_starts = torch.arange(self.nodes + 1, device=self.keys.device) * self.nodes
         return torch.searchsorted(self.keys, row_starts).to(dtype), (self.keys % self.nodes).to(
@@ -35,8 +42,11 @@ def rmat(node_bits: int, draws: int, device: torch.device, *, shuffle: bool) -> 
     return Graph(2**node_bits, (row * 2**node_bits + col).unique())
 
 
-def make_graph(name: str, shrink: int, device: torch.device) -> Graph:
-    draws = 2 ** (24 - shrink)
+GRAPHS = ["uniform", "rmat", "dense"]
+
+
+def make_graph(name: str, shrink: int, device: torch.device, times: int = 1) -> Graph:
+    draws = times * 2 ** (24 - shrink)
     if name.startswith("rmat"):
         return rmat(20 - shrink, draws, device, shuffle=name == "rmat")
     return uniform({"uniform": 20, "dense": 16}[name] - shrink, draws, device)

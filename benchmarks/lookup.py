@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import torch_ext
-from benchmarks.graphs import Graph, make_graph
+from benchmarks.graphs import GRAPHS, Graph, make_graph
 from benchmarks.harness import Case
 from benchmarks.peers import Setting, dtype_text
 
@@ -69,7 +69,7 @@ def cases_for(name: str, graph: Graph, dtype: torch.dtype, setting: Setting) -> 
 
 
 def lookup_cases(setting: Setting) -> Iterator[Case]:
-    for name in ["uniform", "rmat", "dense", "rmat unshuffled"]:
+    for name in [*GRAPHS, "rmat unshuffled"]:
         graph = make_graph(name, setting.shrink, setting.device)
         for dtype in [torch.int32, torch.int64]:
             yield from cases_for(name, graph, dtype, setting)

@@ -39,10 +39,14 @@ class Setting:
     def cupy_peer(self, function: Callable[..., Any], *tensors: torch.Tensor) -> dict[str, Run]:
         """function(cupy, *arrays) on the tensors' own memory, if CuPy can run it."""
         has_dtypes = all(tensor.dtype != torch.bfloat16 for tensor in tensors)
-        if not (self.on_gpu and has_dtypes and importlib.util.find_spec("cupy")):
+        if not (self.on_gpu and has_dtypes and has_package("cupy")):
             return {}
         cupy = importlib.import_module("cupy")
         return {"CuPy": partial(function, cupy, *map(cupy.from_dlpack, tensors))}
+
+
+def has_package(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
 
 
 def count_text(count: int) -> str:

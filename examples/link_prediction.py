@@ -1,10 +1,12 @@
 """Learns node embeddings by predicting a graph's links, and reports the AUC on held-out ones.
 
-A square matrix is read as an undirected graph, and a rectangular one as users by items.
+A square matrix is read as an undirected graph, and a rectangular one as users by items. Under
+torchrun, the processes share each batch, and train the model that one process would.
 """
 
 import argparse
 import math
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -12,96 +14,114 @@ from pathlib import Path
 
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph
-from torch import Tensor, nn
+from options import add_run_options, chosen_device, positive_int
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 from tqdm import trange
 
 import torch_ext
+from torch_ext import CSR
 
 HELD_OUT_SHARE = 0.1
-NEGATIVES_PER_LINK = 8
+# A link is set against one uniform negative, and this many popular ones.
+POPULAR_NEGATIVES = 7
+# Set by torchrun.
+RANK, PROCESSES = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
+@dataclass(frozen=True)
 class Links:
-    """Distinct links, sorted, and so also a CSR matrix."""
+    """Sources by targets."""
 
-    def __init__(self, source: Tensor, target: Tensor, nodes: int) -> None:
-        keys = torch.unique(source * nodes + target)
-        self.source, self.target = keys // nodes, keys % nodes
-        self.indptr = torch_ext.lower_bound(
-            self.source, torch.arange(nodes + 1, device=keys.device)
-        )
+    # The cells that are no negatives: the links, and in an undirected graph the diagonal.
+    taken: CSR
+    # The links to work on, without those of a source that has no negative.
+    source: Tensor
+    target: Tensor
 
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def lacks(self, source: Tensor, target: Tensor) -> Tensor:
-        """Whether each pair is a true negative: two different nodes with no link."""
-        found = torch_ext.csr_find(self.indptr, self.target, source, target, sorted_indices=True)
-        return (found < 0) & (source != target)
+    @classmethod
+    def among(
+        cls, links: Tensor, known: Tensor, shape: tuple[int, int], undirected: bool
+    ) -> "Links":
+        if undirected:
+            diagonal = torch.arange(shape[0], device=links.device).expand(2, -1)
+            links = torch.cat([links, links.flip(0)], dim=1)
+            known = torch.cat([known, known.flip(0), diagonal], dim=1)
+        has_negative = torch.bincount(known[0], minlength=shape[0]) < shape[1]
+        source, target = links[:, has_negative[links[0]]]
+        if len(source) == 0:
+            raise GraphError("the graph is so dense that its links have no absent one beside them")
+        return cls(CSR.from_coo(known[0], known[1], shape).with_hash_index(), source, target)
 
 
 @dataclass(frozen=True)
 class Split:
-    nodes: int
-    first_target: int  # the nodes from here on can be a link's target
+    undirected: bool
     train: Links
     held_out: Links
-    everything: Links
 
 
 def split_links(edges: Edges, device: torch.device) -> Split:
     undirected = edges.shape[0] == edges.shape[1]
-    # Ids may be sparse, as raw user ids are, so the nodes are numbered afresh. Items follow users.
-    ends = torch.stack([edges.row, edges.col if undirected else edges.shape[0] + edges.col])
-    ids, ends = ends.to(device).unique(return_inverse=True)
-    nodes, first_target = len(ids), 0 if undirected else int(ends[1].min())
-    # Each link once, so that a held-out one cannot stay in training as its mirror image.
-    ends = ends[:, ends[0] != ends[1]].sort(dim=0).values
-    distinct = Links(ends[0], ends[1], nodes)
-    held_out = int(len(distinct) * HELD_OUT_SHARE)
+    ends = torch.stack([edges.row, edges.col]).to(device)
+    # Ids may be sparse, as raw user ids are, so the nodes are numbered afresh.
+    if undirected:
+        ids, ends = ends.unique(return_inverse=True)
+        shape = (len(ids), len(ids))
+        # Each link one way, so that a held-out one cannot stay in training as its mirror image.
+        ends = ends[:, ends[0] != ends[1]].sort(dim=0).values
+    else:
+        (users, row), (items, col) = (side.unique(return_inverse=True) for side in ends)
+        shape, ends = (len(users), len(items)), torch.stack([row, col])
+    first_listed = CSR.from_coo(ends[0], ends[1], shape).find(ends[0], ends[1])
+    ends = ends[:, first_listed.unique()]
+
+    held_out = int(ends.shape[1] * HELD_OUT_SHARE)
     if held_out == 0:
-        raise GraphError(f"the graph has {len(distinct)} links, too few to hold some out")
-    ends = torch.stack([distinct.source, distinct.target])[:, torch.randperm(len(distinct))]
-
-    def links(part: Tensor) -> Links:
-        source, target = torch.cat([part, part.flip(0)], dim=1) if undirected else part
-        return Links(source, target, nodes)
-
+        raise GraphError(f"the graph has {ends.shape[1]} links, too few to hold some out")
+    ends = ends[:, torch.randperm(ends.shape[1])]
     return Split(
-        nodes, first_target, links(ends[:, held_out:]), links(ends[:, :held_out]), links(ends)
+        undirected,
+        train=Links.among(ends[:, held_out:], ends[:, held_out:], shape, undirected),
+        held_out=Links.among(ends[:, :held_out], ends, shape, undirected),
     )
 
 
 class LinkModel(nn.Module):
-    def __init__(self, train: Links, nodes: int, width: int) -> None:
+    def __init__(self, split: Split, width: int) -> None:
         super().__init__()
-        self.train_links = train
-        self.embedding = nn.Parameter(0.1 * torch.randn(nodes, width))
-        # As in word2vec, a node is drawn as a negative in proportion to degree ** 0.75.
-        weight = torch.bincount(train.target, minlength=nodes).double() ** 0.75
-        self.popularity = nn.Buffer((weight / weight.mean()).clamp(min=0.1).log().float())
+        self.taken = split.train.taken
+        sources, targets = self.taken.shape
+        # Items follow users.
+        self.first_target = 0 if split.undirected else sources
+        self.embedding = nn.Parameter(0.1 * torch.randn(self.first_target + targets, width))
+        # As in word2vec, a popular negative is drawn in proportion to degree ** 0.75.
+        weight = torch.bincount(split.train.target, minlength=targets).double() ** 0.75
         self.cumulative_weight = nn.Buffer(weight.cumsum(0) / weight.sum())
+        chance = 1 + POPULAR_NEGATIVES * weight / weight.mean()
+        self.log_chance_as_negative = nn.Buffer(chance.log().float())
 
     def score(self, source: Tensor, targets: Tensor) -> Tensor:
-        """[links] against [links, k]: how much likelier a link is than degree alone would say."""
+        """[links] against [links, k]: the log odds of a link against a drawn negative."""
         vectors = functional.embedding(source, self.embedding)
-        return torch.einsum("bd,bkd->bk", vectors, functional.embedding(targets, self.embedding))
+        others = functional.embedding(self.first_target + targets, self.embedding)
+        return torch.einsum("bd,bkd->bk", vectors, others)
 
-    def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        """The loss of these links against negatives drawn for them."""
-        draws = torch.rand(
-            len(source), NEGATIVES_PER_LINK, dtype=torch.double, device=source.device
-        )
-        negatives = torch_ext.upper_bound(self.cumulative_weight[:-1], draws)
-        is_negative = self.train_links.lacks(source[:, None], negatives)
+    def forward(self, source: Tensor, target: Tensor, share: Tensor) -> Tensor:
+        """The summed loss of a share of these links, against negatives drawn for them."""
+        # Drawn for all links, so that the draws do not depend on the number of processes.
+        uniform = self.taken.sample_negative_cols(source)
+        draws = torch.rand(len(source), POPULAR_NEGATIVES, dtype=torch.double, device=source.device)
+        popular = torch_ext.upper_bound(self.cumulative_weight[:-1], draws)
+        source, targets = source[share], torch.cat([target[:, None], uniform, popular], 1)[share]
+        is_negative = ~self.taken.contains(source[:, None], targets[:, 1:])
 
         half = torch.float16 if source.is_cuda else torch.bfloat16
         with torch.autocast(source.device.type, half):
-            scores = self.score(source, torch.cat([target[:, None], negatives], dim=1))
+            scores = self.score(source, targets)
         positive, negative = scores[:, 0].float(), scores[:, 1:].float()
-        negative_loss = (functional.softplus(negative) * is_negative).mean()
-        return functional.softplus(-positive).mean() + negative_loss
+        negative_loss = (functional.softplus(negative) * is_negative).mean(1)
+        return (functional.softplus(-positive) + negative_loss).sum()
 
 
 class GuardedAdam:
@@ -125,17 +145,20 @@ class GuardedAdam:
         self.skipped += ~finite
 
 
-def train(model: LinkModel, links: Links, epochs: int, batch_size: int) -> int:
+def train(model: nn.Module, links: Links, epochs: int, batch_size: int) -> int:
     """Returns the number of steps that were skipped."""
-    device = links.source.device
+    device, count = links.source.device, len(links.source)
     optimizer = GuardedAdam(model, device)
     # Batches of one size, so that one compiled graph serves them all.
-    batches = math.ceil(len(links) / batch_size)
-    progress = trange(epochs, desc="training", unit="epoch")
+    batches = math.ceil(count / batch_size)
+    batch_size = count // batches
+    share = torch.arange(batch_size, device=device)[RANK::PROCESSES].contiguous()
+    progress = trange(epochs, desc="training", unit="epoch", disable=RANK > 0)
     for _ in progress:
-        order = torch.randperm(len(links), device=device)
-        for batch in order[: len(links) // batches * batches].view(batches, -1):
-            loss = model(links.source[batch], links.target[batch])
+        order = torch.randperm(count, device=device)
+        for batch in order[: batches * batch_size].view(batches, -1):
+            # DistributedDataParallel averages over the processes.
+            loss = model(links.source[batch], links.target[batch], share) * (PROCESSES / batch_size)
             optimizer.step(loss)
         progress.set_postfix(loss=f"{loss.item():.3f}")
     return int(optimizer.skipped)
@@ -149,22 +172,11 @@ def area_under_curve(positive: Tensor, negative: Tensor) -> float:
 
 
 @torch.no_grad()
-def held_out_auc(model: LinkModel, split: Split) -> float:
+def held_out_auc(model: LinkModel, links: Links) -> float:
     """Held-out links against links from the same sources to uniformly drawn non-neighbours."""
-    source, target = split.held_out.source, split.held_out.target
-    drawn = torch.randint_like(target, split.first_target, split.nodes)
-    is_negative = split.everything.lacks(source, drawn)
-    if not is_negative.any():
-        raise GraphError("the graph is so dense that no absent link was found to test against")
-    targets = torch.stack([target, drawn], dim=1)
-    scores = model.score(source, targets) + model.popularity[targets]
-    return area_under_curve(scores[:, 0], scores[is_negative, 1])
-
-
-def positive_int(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected 1 or more, got {text}")
-    return int(text)
+    targets = torch.cat([links.target[:, None], links.taken.sample_negative_cols(links.source)], 1)
+    scores = model.score(links.source, targets) + model.log_chance_as_negative[targets]
+    return area_under_curve(scores[:, 0], scores[:, 1])
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -175,39 +187,55 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE",
         help=".npz with row, col and optionally shape, or Matrix Market (default: generate one)",
     )
-    parser.add_argument("--compile", action="store_true", help="use torch.compile")
-
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if any")
+    add_run_options(parser)
     parser.add_argument("--epochs", type=positive_int, default=10)
-    parser.add_argument("--batch-size", type=positive_int, default=8192)
+    parser.add_argument("--batch-size", type=positive_int, default=8192, help="over all processes")
     parser.add_argument("--width", type=positive_int, default=64, help="of an embedding")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    has_gpu = torch.cuda.is_available() and torch_ext.built_with_cuda()
-    if torch.cuda.is_available() and not has_gpu:
-        print("There is a GPU, but torch_ext was built without CUDA; `make build` says why.")
-    if arguments.device == "cuda" and not has_gpu:
-        parser.error("--device cuda: there is no GPU to use")
-    arguments.device = arguments.device or ("cuda" if has_gpu else "cpu")
-    return arguments
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the embeddings there")
+    return parser.parse_args()
+
+
+def join_processes(device: torch.device) -> None:
+    if device.type == "cuda":
+        if int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
+            sys.exit("error: each process needs a GPU of its own; start fewer, or use --device cpu")
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+
+def report(message: str) -> None:
+    if RANK == 0:
+        print(message, flush=True)
 
 
 def main() -> None:
     arguments = parse_arguments()
+    device = chosen_device(arguments)
+    if distributed.is_torchelastic_launched():
+        join_processes(device)
     torch.manual_seed(arguments.seed)
-    device = torch.device(arguments.device)
     edges = read_graph(arguments.graph) if arguments.graph else generate_communities()
     split = split_links(edges, device)
+    model = LinkModel(split, arguments.width).to(device)
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    print(f"{split.nodes:,} nodes and {len(split.train):,} training links, on {where}", flush=True)
+    report(
+        f"{len(model.embedding):,} nodes and {len(split.train.source):,} training links, on {where}"
+        + (f", in {PROCESSES} processes" if PROCESSES > 1 else "")
+    )
 
-    model = LinkModel(split.train, split.nodes, arguments.width).to(device)
     if arguments.compile:
         model.compile(fullgraph=True)
+    trained: nn.Module = model
+    if distributed.is_initialized():
+        trained = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
     start = time.perf_counter()
-    skipped = train(model, split.train, arguments.epochs, arguments.batch_size)
-    print(f"trained in {time.perf_counter() - start:.1f} s; {skipped} steps overflowed")
-    print(f"held-out AUC: {held_out_auc(model, split):.4f}")
+    skipped = train(trained, split.train, arguments.epochs, arguments.batch_size)
+    report(f"trained in {time.perf_counter() - start:.1f} s; {skipped} steps overflowed")
+    if arguments.save and RANK == 0:
+        torch.save(model.embedding.detach().cpu(), arguments.save)
+    report(f"held-out AUC: {held_out_auc(model, split.held_out):.4f}")
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -74,3 +75,16 @@ def deterministic():
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def syncs_raise():
+    @contextlib.contextmanager
+    def context():
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    return context

@@ -9,6 +9,9 @@ INTEGERS += [torch.uint8, torch.uint16, torch.uint32, torch.uint64]
 FLOAT8S = [torch.float8_e4m3fn, torch.float8_e5m2]
 
 
+MANY_DIMS = (2,) * 8
+
+
 def name_of(value):
     return str(value).removeprefix("torch.")
 
@@ -54,6 +57,11 @@ def random_csr(lengths, cols, *, sort, dtype=torch.int64):
     return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).to(dtype), col.to(dtype)
 
 
+def random_coo(count, shape, device="cpu"):
+    """(row, col) in no order, with duplicates if the matrix is small."""
+    return tuple(torch.randint(size, (count,)).to(device) for size in shape)
+
+
 def _surrounded(shape, like):
     # A byte pattern that changes the answer if an op reads it: NaN, or a negative index.
     filler = 0 if like.element_size() == 1 else -1
@@ -83,5 +91,9 @@ def padded(tensor):
 AWKWARD_FORMS = [strided, at_odd_offset, transposed, padded]
 
 
+def outputs(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
 def assert_same(actual, expected):
-    torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)

@@ -47,7 +47,7 @@ def all_finite(tensors):
     return torch.tensor(all(bool(tensor.isfinite().all()) for tensor in tensors))
 
 
-def csr_find(indptr, indices, rows, cols, edge_ids=None, *, sorted_indices=False):
+def csr_find(indptr, indices, rows, cols, edge_ids=None, **_hints):
     offsets, stored = indptr.tolist(), indices.tolist()
     ids = range(len(stored)) if edge_ids is None else edge_ids.tolist()
     first = {}
@@ -59,14 +59,91 @@ def csr_find(indptr, indices, rows, cols, edge_ids=None, *, sorted_indices=False
     return torch.tensor([first.get(cell, -1) for cell in cells], dtype=torch.long).view(rows.shape)
 
 
-def csr_lookup(
-    indptr, indices, values, rows, cols, edge_ids=None, *, fill_value=0, sorted_indices=False
-):
+def csr_lookup(indptr, indices, values, rows, cols, edge_ids=None, *, fill_value=0, **_hints):
     padded = torch.cat([values, values.new_full((1, *values.shape[1:]), fill_value)])
     return padded[csr_find(indptr, indices, rows, cols, edge_ids)]
 
 
-def csr_lookup_backward(indptr, indices, grad, rows, cols, edge_ids, value_count, sorted_indices):
+def csr_lookup_backward(indptr, indices, grad, rows, cols, edge_ids, value_count, *_hints):
     ids = csr_find(indptr, indices, rows, cols, edge_ids)
     sums = torch.zeros(value_count, *grad.shape[ids.dim() :], dtype=torch.float64)
     return sums.index_add(0, ids[ids >= 0], grad.double()[ids >= 0]).to(grad.dtype)
+
+
+def csr_hash_index(indptr, indices, edge_ids=None):
+    """As lookup/hash.h lays it out."""
+    rows, buckets = len(indptr) - 1, len(indices) * 3 // 4 + 1
+    row = ptr_to_index(indptr, len(indices))
+    ids = range(len(indices)) if edge_ids is None else edge_ids.tolist()
+    words, last = [[] for _ in range(buckets)], None
+    for cell, edge_id in zip((indices.long() * rows + row).tolist(), ids, strict=True):
+        if cell != last:
+            word = (cell ^ cell >> 30) * 0xBF58476D1CE4E5B9 % 2**62
+            word = (word ^ word >> 27) * 0x94D049BB133111EB % 2**62
+            bucket, base = divmod((word ^ word >> 31) * 2 * buckets, 2**63)
+            words[bucket].append(base + edge_id)
+        last = cell
+    table = [[*sorted(bucket), *[2**64 - 1] * 4][:4] for bucket in words]
+    return torch.from_numpy(np.array(table, np.uint64).view(np.int64))
+
+
+def index_to_ptr(index, num_rows):
+    return torch.searchsorted(index.contiguous().long(), torch.arange(num_rows + 1)).to(index.dtype)
+
+
+def ptr_to_index(indptr, size):
+    index = torch.zeros(size, dtype=indptr.dtype)
+    index[indptr[0] : indptr[-1]] = torch.repeat_interleave(indptr.diff())
+    return index
+
+
+def csr_sort(row, col, num_rows, num_cols):
+    order = torch.from_numpy(np.lexsort((col.numpy(), row.numpy())))
+    indices = col[order].to(torch.int32 if num_cols < 2**31 - 1 else torch.int64)
+    return index_to_ptr(row[order], num_rows).int(), indices, order.int()
+
+
+def csr_distinct(indptr, indices, num_cols, add_diagonal=False):
+    rows = len(indptr) - 1
+    cells = torch.stack([ptr_to_index(indptr, len(indices)).long(), indices.long()])
+    diagonal = torch.arange(min(rows, num_cols) if add_diagonal else 0).expand(2, -1)
+    cells = torch.cat([cells, diagonal], dim=1)
+    keys = (cells[0] * num_cols + cells[1]).unique()
+    padded = torch.cat([keys % num_cols, keys.new_zeros(cells.shape[1] - len(keys))])
+    return index_to_ptr(keys // num_cols, rows).int(), padded.int()
+
+
+def philox(counter, key):
+    """Philox4x32-10, on a counter of 128 bits and a key of 64."""
+    words = [counter >> shift & 0xFFFFFFFF for shift in range(0, 128, 32)]
+    for step in range(10):
+        keys = (key + step * 0x9E3779B9) % 2**32, ((key >> 32) + step * 0xBB67AE85) % 2**32
+        (high0, low0), (high1, low1) = (
+            divmod(product, 2**32) for product in [0xD2511F53 * words[0], 0xCD9E8D57 * words[2]]
+        )
+        words = [high1 ^ words[1] ^ keys[0], low1, high0 ^ words[3] ^ keys[1], low0]
+    return sum(word << 32 * i for i, word in enumerate(words))
+
+
+def _choose(options, seed, i):
+    key, stream = (word % 2**64 for word in seed.tolist())
+    return options[philox(stream << 64 | i, key) * len(options) >> 128]
+
+
+def _absent_cols(indptr, indices, num_cols, row):
+    return sorted(set(range(num_cols)) - set(indices[indptr[row] : indptr[row + 1]].tolist()))
+
+
+def csr_sample_negatives(indptr, indices, num_cols, count, seed):
+    rows = range(len(indptr) - 1)
+    absent = [(row, col) for row in rows for col in _absent_cols(indptr, indices, num_cols, row)]
+    cells = [_choose(absent, seed, i) for i in range(count)]
+    return torch.tensor(cells, dtype=torch.long).view(-1, 2).unbind(1)
+
+
+def csr_sample_negative_cols(indptr, indices, num_cols, rows, k, seed):
+    cols = [
+        _choose(_absent_cols(indptr, indices, num_cols, row), seed, i)
+        for i, row in enumerate(rows.flatten().repeat_interleave(k).tolist())
+    ]
+    return torch.tensor(cols, dtype=torch.long).view(*rows.shape, k)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from inputs import FLOATS, assert_same, name_of
+from inputs import FLOATS, assert_same, name_of, outputs
 from op_table import OPS, every_differentiable_op, requiring_grad
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
@@ -74,7 +74,7 @@ def test_changing_a_saved_index_raises(op, device):
 def test_other_ops_take_tensors_that_require_grad(op, device):
     call = op.sized(9)
     result = call.to(device).map(lambda t: t.requires_grad_(t.is_floating_point()))(op.function)
-    assert not result.requires_grad
+    assert not any(output.requires_grad for output in outputs(result))
     assert_same(result, call(op.reference))
 
 

@@ -56,26 +56,31 @@ def test_compile_modes(op, compile_mode, device, compile_afresh):
 
 @every_op
 def test_export_save_and_load(op, device):
-    example = op.sized(11).to(device)
+    example, call = op.sized(11).to(device), op.sized(30)
+    sizes = [i for i, arg in enumerate(example.args) if type(arg) is int and arg != call.args[i]]
+
+    def as_tensors(call):
+        """An integer that varies goes in as the length of a tensor."""
+        return call.tensors() + [torch.empty(call.args[i]) for i in sizes]
 
     class Module(torch.nn.Module):
         def forward(self, tensors):
             remaining = iter(tensors)
-            call = example.map(lambda _: next(remaining))
-            if op.name == "_csr_lookup_backward":
-                call = Call(*call.args[:6], call.args[1].shape[0], call.args[7])
-            return call(op.function)
+            traced = example.map(lambda _: next(remaining))
+            args = [
+                next(remaining).shape[0] if i in sizes else a for i, a in enumerate(traced.args)
+            ]
+            return op.function(*args, **traced.kwargs)
 
-    dynamic = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in example.tensors()]
+    dynamic = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in as_tensors(example)]
     stored = io.BytesIO()
-    program = torch.export.export(Module(), (example.tensors(),), dynamic_shapes=(dynamic,))
+    program = torch.export.export(Module(), (as_tensors(example),), dynamic_shapes=(dynamic,))
     torch.export.save(program, stored)
     stored.seek(0)
     loaded = torch.export.load(stored)
 
     assert op.overload in [node.target for node in loaded.graph.nodes]
-    call = op.sized(30)
-    assert_same(loaded.module()(call.to(device).tensors()), call(op.reference))
+    assert_same(loaded.module()(as_tensors(call.to(device))), call(op.reference))
 
 
 def test_int32_results_put_no_bound_on_an_exported_size():

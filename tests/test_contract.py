@@ -2,14 +2,20 @@
 
 import pytest
 import torch
-from inputs import AWKWARD_FORMS, assert_same
+from inputs import AWKWARD_FORMS, assert_same, outputs
 from op_table import OPS, every_op, requiring_grad
 
 
 def test_every_registered_op_has_a_row():
     names = torch._C._dispatch_get_all_op_names()
     registered = {name.partition("::")[2] for name in names if name.startswith("torch_ext::")}
-    with_tensors = registered - {"_built_with_cuda"}
+    # The last three sync and are never traced. test_csr.py covers them.
+    with_tensors = registered - {
+        "_built_with_cuda",
+        "_csr_from_coo",
+        "_csr_from_csr",
+        "_csr_from_saved",
+    }
     assert with_tensors == {op.name for op in OPS}
 
 
@@ -23,7 +29,7 @@ def test_has_its_own_kernels(op):
 def test_matches_the_reference(op, device):
     for call in op.samples():
         result = call.to(device)(op.function)
-        assert result.device.type == device
+        assert {output.device.type for output in outputs(result)} == {device}
         assert_same(result, call(op.reference))
 
 
@@ -57,8 +63,13 @@ def test_leaves_its_inputs_alone(op, device):
 @every_op
 def test_meta_agrees_with_the_real_call(op):
     for call in op.samples():
-        real, meta = call(op.function), call.to("meta")(op.function)
-        assert (meta.shape, meta.dtype, meta.stride()) == (real.shape, real.dtype, real.stride())
+        results = (outputs(call.to(where)(op.function)) for where in ["cpu", "meta"])
+        for real, meta in zip(*results, strict=True):
+            assert (meta.shape, meta.dtype, meta.stride()) == (
+                real.shape,
+                real.dtype,
+                real.stride(),
+            )
 
 
 @every_op

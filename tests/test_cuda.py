@@ -1,10 +1,8 @@
 """What every op promises on a GPU: streams, graphs, devices and asserts."""
 
-import contextlib
-
 import pytest
 import torch
-from inputs import assert_same
+from inputs import assert_same, outputs
 from op_table import every_differentiable_op, every_op, requiring_grad
 from toolchain import python
 
@@ -42,17 +40,8 @@ def test_runs_in_order_on_the_current_stream(op):
             assert_same(static(op.function), call(op.reference))
 
 
-@contextlib.contextmanager
-def syncs_raise():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
 @every_op
-def test_no_host_sync(op):
+def test_no_host_sync(op, syncs_raise):
     for call in op.samples():
         on_gpu = call.to("cuda")
         with syncs_raise():
@@ -62,7 +51,7 @@ def test_no_host_sync(op):
 
 @every_differentiable_op
 @pytest.mark.usefixtures("deterministic")
-def test_deterministic_backward_has_no_host_sync(op):
+def test_deterministic_backward_has_no_host_sync(op, syncs_raise):
     call = op.sized(30)
     gradients = []
     for copy in [requiring_grad(op, call.to(device)) for device in ["cuda", "cpu"]]:
@@ -76,7 +65,7 @@ def test_deterministic_backward_has_no_host_sync(op):
 def test_a_device_that_is_not_current(op):
     call = op.sized(200)
     result = call.to("cuda:1")(op.function)
-    assert (result.device.index, torch.cuda.current_device()) == (1, 0)
+    assert (outputs(result)[0].device.index, torch.cuda.current_device()) == (1, 0)
     assert_same(result, call(op.reference))
 
 
@@ -89,6 +78,9 @@ def test_a_device_that_is_not_current(op):
         ("csr_find(t(0, 9), t(4, 5), t(0), t(4))", "gives row 0 the entries 0 to 9"),
         ("csr_lookup(t(0, 2), t(4, 5), t(1, 2), t(0), t(5), t(0, 7))", "edge_ids[1] is 7"),
         ("searchsorted(t(4, 5), t(4), sorter=t(2, 2))", "sorter holds 2"),
+        ("index_to_ptr(t(0, 5, 1), 3)", "index[1] is 5, out of range for 3 rows"),
+        ("ptr_to_index(t(0, 3), 2)", "indptr[1] is 3, and must be from 0 to the size, 2"),
+        ("CSR.from_coo(t(1), t(0), (2, 1)).sample_negative_cols(t(0, 1))", "row 1 is full"),
     ],
 )
 def test_a_bad_value_trips_a_device_assert(call, message):

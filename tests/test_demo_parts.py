@@ -7,7 +7,7 @@ import scipy.io
 import scipy.sparse
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph
-from link_prediction import GuardedAdam, area_under_curve, split_links
+from link_prediction import GuardedAdam, LinkModel, area_under_curve, held_out_auc, split_links
 
 ROW, COL = np.array([0, 2, 1]), np.array([3, 0, 1])
 MATRIX = scipy.sparse.coo_array(([1.0, 0.5, 2.0], (ROW, COL)), shape=(3, 4))
@@ -72,17 +72,25 @@ def test_a_bad_file_is_explained(content, message, tmp_path):
 
 def test_no_held_out_link_is_trained_on():
     split = split_links(generate_communities(400, 4), torch.device("cpu"))
-    source, target = split.held_out.source, split.held_out.target
-    assert split.train.lacks(source, target).all()
-    assert split.train.lacks(target, source).all()
-    assert not split.everything.lacks(source, target).any()
-    assert len(split.train) + len(split.held_out) == len(split.everything)
+    train, held_out = split.train, split.held_out
+    assert not train.taken.contains(held_out.source, held_out.target).any()
+    assert not train.taken.contains(held_out.target, held_out.source).any()
+    assert held_out.taken.contains(held_out.source, held_out.target).all()
+    assert len(train.source) + len(held_out.source) + 400 == held_out.taken.nnz
 
 
 def test_users_and_items_with_sparse_ids_become_different_nodes():
     ids = torch.arange(20)
     split = split_links(Edges(ids * 10**9, ids * 7, (10**11, 300)), torch.device("cpu"))
-    assert cells(split.everything.source, split.everything.target) == cells(ids, ids + 20)
+    assert cells(*split.held_out.taken.coo()) == cells(ids, ids)
+    assert len(LinkModel(split, 2).embedding) == 40
+
+
+def test_a_node_that_links_to_all_others_is_no_source():
+    spokes = torch.arange(1, 50)
+    split = split_links(Edges(spokes * 0, spokes, (50, 50)), torch.device("cpu"))
+    assert split.held_out.target.tolist() == [0] * 4
+    assert 0 <= held_out_auc(LinkModel(split, 2), split.held_out) <= 1
 
 
 def test_auc_counts_a_tie_as_half():

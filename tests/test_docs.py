@@ -4,7 +4,9 @@ import pytest
 from toolchain import ROOT
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md", "docs/launch.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/operators.md", "docs/csr.md", "docs/launch.md"]
+)
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,8 @@ from benchmarks.harness import Case, Harness, WrongResultError
 pytestmark = pytest.mark.slow
 
 
-def demo_auc(*arguments):
-    done = python("examples/link_prediction.py", *arguments)
+def demo_auc(*arguments, launcher=()):
+    done = python(*launcher, "examples/link_prediction.py", *arguments)
     succeeded(done)
     return float(re.search(r"held-out AUC: (.*)\n$", done.stdout)[1])
 
@@ -28,6 +29,18 @@ def test_the_demo_learns(flags, device):
 def test_the_demo_learns_a_real_graph(graph_folder):
     # Degree alone gives 0.87.
     assert demo_auc("--graph", graph_folder / "wiki_vote.npz", "--epochs", 3) > 0.92
+
+
+def test_two_processes_train_what_one_does(tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        torchrun += ["--master-port", unused.getsockname()[1]]
+
+    options = ["--device", "cpu", "--epochs", 2, "--batch-size", 5000, "--save"]
+    alone = demo_auc(*options, tmp_path / "one.pt")
+    assert demo_auc(*options, tmp_path / "two.pt", launcher=torchrun) == pytest.approx(alone, 1e-3)
+    one, two = torch.load(tmp_path / "one.pt"), torch.load(tmp_path / "two.pt")
+    assert (one - two).norm() < 0.01 * one.norm()
 
 
 def test_the_demo_explains_a_bad_graph(tmp_path):

@@ -4,13 +4,16 @@ Each operator is also `torch.ops.torch_ext.<name>`. docs/operators.md is the ref
 """
 
 from torch_ext import launch
+from torch_ext._csr import CSR
 from torch_ext._fill import fill_
 from torch_ext._library import built_with_cuda, get_include
 from torch_ext._lookup import csr_find, csr_lookup
+from torch_ext._offsets import index_to_ptr, ptr_to_index
 from torch_ext._predicates import all_finite, all_true
 from torch_ext._search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
 
 __all__ = [
+    "CSR",
     "all_finite",
     "all_true",
     "binary_search",
@@ -20,8 +23,10 @@ __all__ = [
     "csr_lookup",
     "fill_",
     "get_include",
+    "index_to_ptr",
     "launch",
     "lower_bound",
+    "ptr_to_index",
     "searchsorted",
     "upper_bound",
 ]

@@ -17,14 +17,18 @@ def csr_find(
     edge_ids: Tensor | None = None,
     *,
     sorted_indices: bool = False,
+    hash_index: Tensor | None = None,
 ) -> Tensor:
     """The position in `indices` of the first stored (row, col), or -1, as int64.
 
     `rows` and `cols` broadcast. With `edge_ids`, the result is `edge_ids[position]`. Each tensor is
     int32 or int64. `sorted_indices` promises that the columns ascend in every row, which makes
     long rows much faster. A row out of range is an error; a column out of range is a miss.
+    `hash_index` is what the op `csr_hash_index` gave for the same pattern and `edge_ids`.
     """
-    return _csr_find(indptr, indices, rows, cols, edge_ids, sorted_indices=sorted_indices)
+    return _csr_find(
+        indptr, indices, rows, cols, edge_ids, sorted_indices=sorted_indices, hash_index=hash_index
+    )
 
 
 def csr_lookup(
@@ -37,6 +41,7 @@ def csr_lookup(
     *,
     fill_value: float = 0,
     sorted_indices: bool = False,
+    hash_index: Tensor | None = None,
 ) -> Tensor:
     """`values[csr_find(...)]`, with `fill_value` for a cell that is not stored.
 
@@ -51,4 +56,5 @@ def csr_lookup(
         edge_ids,
         fill_value=plain_number(fill_value),
         sorted_indices=sorted_indices,
+        hash_index=hash_index,
     )

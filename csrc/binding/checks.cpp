@@ -5,6 +5,8 @@
 
 #include <exception>
 
+#include "ops/common/cells.h"
+
 namespace torch_ext::ops {
 
 using at::Tensor;
@@ -36,6 +38,36 @@ void OpChecks::same_shape(const char* name, const Tensor& tensor, const char* ot
       tensor.dim() == other.dim() && starts_with(tensor.sym_sizes(), other.sym_sizes());
   TORCH_EXT_REQUIRE(*this, same, name, " must have the shape of ", other_name, ", ",
                     other.sym_sizes(), ", got ", tensor.sym_sizes());
+}
+
+void OpChecks::index_list(const char* name, const Tensor& tensor) const {
+  dtype(name, tensor, kIndexDtypes);
+  rank(name, tensor, 1);
+}
+
+void OpChecks::indptr(const Tensor& indptr) const {
+  index_list("indptr", indptr);
+  TORCH_EXT_REQUIRE(*this, holds(indptr.sym_size(0).sym_ge(1)),
+                    "indptr must have one offset more than there are rows, got none");
+}
+
+void OpChecks::pattern(const Tensor& indptr, const Tensor& indices) const {
+  this->indptr(indptr);
+  index_list("indices", indices);
+  same_device("indices", indices, "indptr", indptr);
+}
+
+void OpChecks::not_negative(const char* name, const c10::SymInt& value) const {
+  TORCH_EXT_REQUIRE(*this, holds(value.sym_ge(0)), name, " must not be negative, got ", value);
+}
+
+void OpChecks::matrix_shape(const c10::SymInt& rows, const c10::SymInt& cols) const {
+  not_negative("the number of rows", rows);
+  not_negative("the number of columns", cols);
+  // A traced shape is checked in the real call, which spares the trace a bound.
+  if (rows.is_symbolic() || cols.is_symbolic()) return;
+  TORCH_EXT_REQUIRE(*this, cols.expect_int() <= max_cols(rows.expect_int()),
+                    "a matrix may have at most 2**62 cells, got ", rows, " by ", cols);
 }
 
 void OpChecks::no_tangent(const char* name, const Tensor& tensor) const {

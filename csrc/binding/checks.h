@@ -62,6 +62,14 @@ inline bool starts_with(c10::SymIntArrayRef shape, c10::SymIntArrayRef prefix) {
                     [](const c10::SymInt& a, const c10::SymInt& b) { return holds(a.sym_eq(b)); });
 }
 
+// The narrowest index dtype for `count` things. A count that a trace cannot know is taken to fit
+// int32, which is then checked at run time.
+inline at::ScalarType dtype_to_count(const c10::SymInt& count) {
+  const bool fits =
+      !TORCH_GUARD_OR_FALSE(count.sym_ge(INT32_MAX)) && holds(count.sym_lt(INT32_MAX));
+  return fits ? at::kInt : at::kLong;
+}
+
 inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
@@ -78,6 +86,15 @@ class OpChecks {
                    const at::Tensor& other) const;
   void same_shape(const char* name, const at::Tensor& tensor, const char* other_name,
                   const at::Tensor& other) const;
+  // 1-D, and int32 or int64.
+  void index_list(const char* name, const at::Tensor& tensor) const;
+  // An index list with at least one offset.
+  void indptr(const at::Tensor& indptr) const;
+  // The two arrays of a CSR matrix.
+  void pattern(const at::Tensor& indptr, const at::Tensor& indices) const;
+  void not_negative(const char* name, const c10::SymInt& value) const;
+  // Within kMaxCells.
+  void matrix_shape(const c10::SymInt& rows, const c10::SymInt& cols) const;
   // Ignoring a tangent would be a silent gradient of zero.
   void no_tangent(const char* name, const at::Tensor& tensor) const;
 

@@ -8,6 +8,7 @@
 
 #include "ops/common/index_array.h"
 #include "ops/common/layout.h"
+#include "ops/common/offsets.h"
 #include "torch_ext/kernel/dispatch.h"
 
 #ifdef TORCH_EXT_WITH_CUDA
@@ -86,9 +87,24 @@ inline at::Tensor contiguous_if_given(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.contiguous() : tensor;
 }
 
+// Contiguous, and starting where a 16-byte load may. Copies only a tensor that is not.
+inline at::Tensor in_aligned_packs(const at::Tensor& tensor) {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kPackBytes == 0;
+  return is_aligned ? tensor.contiguous() : tensor.clone(at::MemoryFormat::Contiguous);
+}
+
 inline IndexArray index_array(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   return {tensor.const_data_ptr(), tensor.scalar_type() == at::kLong};
+}
+
+inline MutableIndexArray mutable_index_array(const at::Tensor& tensor) {
+  return {tensor.mutable_data_ptr(), tensor.scalar_type() == at::kLong};
+}
+
+// Of a contiguous tensor.
+inline Offsets offsets_of(const at::Tensor& indptr, int64_t entries) {
+  return {index_array(indptr), indptr.numel() - 1, entries};
 }
 
 // A tensor, kept alive, and where its elements lie in row-major order.

@@ -41,12 +41,10 @@ void define_op(torch::Library& library, const char* schema) {
   }
 }
 
-// A handle that calls one of our ops through the dispatcher. Keep it in a static.
-template <auto Function>
+// A handle that calls one of our ops through the dispatcher. On a hot path, keep it in a static.
+template <typename Signature>
 auto find_op(const char* qualified_name) {
-  return c10::Dispatcher::singleton()
-      .findSchemaOrThrow(qualified_name, "")
-      .typed<std::remove_pointer_t<decltype(Function)>>();
+  return c10::Dispatcher::singleton().findSchemaOrThrow(qualified_name, "").typed<Signature>();
 }
 
 }  // namespace torch_ext::ops

@@ -1,4 +1,4 @@
-// Small things that steer code generation.
+// Arithmetic on bits, and small things that steer code generation.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,35 @@
 namespace torch_ext::ops {
 
 using detail::trailing_zeros;
+
+// The upper half of the 128-bit product.
+TORCH_EXT_HOST_DEVICE inline uint64_t multiply_high(uint64_t a, uint64_t b) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  return __umul64hi(a, b);
+#else
+  return static_cast<uint64_t>((static_cast<__uint128_t>(a) * b) >> 64);
+#endif
+}
+
+// The number of bits that hold every index below `count`.
+TORCH_EXT_HOST_DEVICE inline int index_bits(int64_t count) {
+  if (count <= 1) return 0;
+#ifdef TORCH_EXT_DEVICE_PASS
+  return 64 - __clzll(count - 1);
+#else
+  return 64 - __builtin_clzll(count - 1);
+#endif
+}
+
+// A bijection on Bits-bit words in which every bit of the input stirs every bit of the output. The
+// constants are those of SplitMix64 (Steele, Lea and Flood, 2014).
+template <int Bits = 64>
+TORCH_EXT_HOST_DEVICE uint64_t scramble(uint64_t word) {
+  constexpr uint64_t kMask = ~uint64_t{0} >> (64 - Bits);
+  word = ((word ^ (word >> 30)) * 0xBF58476D1CE4E5B9) & kMask;
+  word = ((word ^ (word >> 27)) * 0x94D049BB133111EB) & kMask;
+  return word ^ (word >> 31);
+}
 
 // Never a branch, which a search would mispredict every second time.
 template <typename Position>

@@ -18,4 +18,17 @@ struct IndexArray {
   }
 };
 
+struct MutableIndexArray {
+  void* data = nullptr;
+  bool is_int64 = false;
+
+  TORCH_EXT_HOST_DEVICE void store(int64_t i, int64_t value) const {
+    if (is_int64) {
+      static_cast<int64_t*>(data)[i] = value;
+    } else {
+      static_cast<int32_t*>(data)[i] = static_cast<int32_t>(value);
+    }
+  }
+};
+
 }  // namespace torch_ext::ops

@@ -1,6 +1,7 @@
 // For .cu files.
 #pragma once
 
+#include "ops/common/offsets.h"
 #include "torch_ext/kernel/tiles.h"
 
 namespace torch_ext::ops {
@@ -11,8 +12,47 @@ using detail::Tiles;
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
+// How many warps the current device holds at once.
+inline int64_t resident_warps() {
+  const DeviceLimits& device = device_limits();
+  return int64_t{device.sm_count} * device.max_threads_per_sm / kLanes;
+}
+
+// This warp's share of [0, count).
+__device__ inline StridedRange grid_stride_of_warp(int64_t count) {
+  const int64_t warps_per_block = blockDim.x / kLanes;
+  return {blockIdx.x * warps_per_block + threadIdx.x / kLanes, count, gridDim.x * warps_per_block};
+}
+
+// The value of the lane whose id differs by `mask`, for a type made of 4-byte words.
+template <typename T>
+__device__ T shuffle_xor(const T& value, int mask) {
+  auto words = bit_cast<Pack<uint32_t, sizeof(T) / 4>>(value);
+  TORCH_EXT_UNROLL
+  for (uint32_t& word : words.at) word = __shfl_xor_sync(kAllLanes, word, mask);
+  return bit_cast<T>(words);
+}
+
 __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// A range of the ascending keys, with all before it below `low` and none after it below `high`. The
+// lanes of a warp probe together, for as long as that cuts it short.
+template <typename Keys>
+__device__ Range narrow_together(const Keys& keys, int64_t count, int64_t low, int64_t high) {
+  Range range{0, count};
+  while (range.size() > 0) {
+    const int64_t step = (range.size() + kLanes - 1) / kLanes;
+    const int64_t probe = range.begin + (lane_id() + 1) * step - 1;
+    const int64_t key = probe < range.end ? keys[probe] : high;
+    const int below_low = __popc(__ballot_sync(kAllLanes, key < low));
+    const int below_high = __popc(__ballot_sync(kAllLanes, key < high));
+    range = {range.begin + below_low * step,
+             lesser(range.begin + (below_high + 1) * step - 1, range.end)};
+    if (step == 1 || below_high - below_low >= kLanes / 8) break;
+  }
+  return range;
 }
 
 }  // namespace torch_ext::ops

@@ -45,7 +45,7 @@ void fill(Tensor& tensor, const at::Scalar& value) {
 }
 
 void redispatch(c10::DispatchKeySet keys, Tensor& tensor, const at::Scalar& value) {
-  static const auto op = find_op<fill>("torch_ext::fill_");
+  static const auto op = find_op<decltype(fill)>("torch_ext::fill_");
   op.redispatch(keys, tensor, value);
 }
 

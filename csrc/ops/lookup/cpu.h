@@ -35,21 +35,35 @@ void narrow(const Index* indices, RowQuery* queries, int count) {
   }
 }
 
+// Each of these two starts all of a group's loads before it needs the first.
+template <typename Index>
+void find_in_rows(const FindArgs& args, int64_t first, int count) {
+  const auto* indices = static_cast<const Index*>(args.indices);
+  RowQuery queries[kFindGroup];
+  for (int i = 0; i < count; ++i) {
+    queries[i] = args.query<Index>(args.cell(first + i));
+    __builtin_prefetch(indices + queries[i].begin);
+  }
+  if (args.sorted_indices) narrow(indices, queries, count);
+  for (int i = 0; i < count; ++i) args.store(first + i, args.search<Index>(queries[i]));
+}
+
+template <typename Index>
+void find_by_hash(const FindArgs& args, int64_t first, int count) {
+  Cell cells[kFindGroup];
+  for (int i = 0; i < count; ++i) {
+    const auto [row, col] = cells[i] = args.cell(first + i);
+    __builtin_prefetch(args.hash.slots + args.hash.place(row, col).first_slot);
+  }
+  for (int i = 0; i < count; ++i) args.find_by_hash<Index>(first + i, cells[i]);
+}
+
 // Queries [begin, end).
 template <typename Index>
 void find(const FindArgs& args, int64_t begin, int64_t end) {
-  const auto* indices = static_cast<const Index*>(args.indices);
+  const auto find_group = args.hash.slots != nullptr ? find_by_hash<Index> : find_in_rows<Index>;
   for (; begin < end; begin += kFindGroup) {
-    const auto count = static_cast<int>(std::min<int64_t>(kFindGroup, end - begin));
-    RowQuery queries[kFindGroup];
-    for (int i = 0; i < count; ++i) {
-      queries[i] = args.query<Index>(begin + i);
-      __builtin_prefetch(indices + queries[i].begin);
-    }
-    if (args.sorted_indices) narrow(indices, queries, count);
-    const auto search_row = args.sorted_indices ? bisect_row<Index> : scan_row<Index>;
-    for (int i = 0; i < count; ++i)
-      args.store(begin + i, search_row(indices, args.nnz, queries[i]));
+    find_group(args, begin, static_cast<int>(std::min<int64_t>(kFindGroup, end - begin)));
   }
 }
 

@@ -10,8 +10,17 @@ template <typename Index>
 __global__ void find_sorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args) {
   const auto* indices = static_cast<const Index*>(args.indices);
   for (const int64_t i : grid_stride(args.queries())) {
-    args.store(i, bisect_row(indices, args.nnz, args.query<Index>(i)));
+    args.store(i, bisect_row(indices, args.offsets.entries, args.query<Index>(args.cell(i))));
   }
+}
+
+template <typename Index>
+__global__ void find_hashed_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args) {
+  for (const int64_t i : grid_stride(args.queries())) args.find_by_hash<Index>(i, args.cell(i));
+}
+
+__global__ void insert_kernel(const InsertArgs args) {
+  for (const int64_t i : grid_stride(args.count)) args.insert(i);
 }
 
 // All lanes of a warp scan one row, a sector each.
@@ -37,9 +46,9 @@ __global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args
   for (const int64_t tile : Tiles<1>::of_warp(ceil_div(args.queries(), per_warp) * kLanes)) {
     const int64_t i = tile / kLanes * per_warp + lane_id();
     const bool is_live = lane_id() < per_warp && i < args.queries();
-    const RowQuery own = is_live ? args.query<Index>(i) : RowQuery{};
+    const RowQuery own = is_live ? args.query<Index>(args.cell(i)) : RowQuery{};
     const bool is_long = own.end - own.begin > kShortRow;
-    int64_t position = is_long ? kAbsent : scan_row(indices, args.nnz, own);
+    int64_t position = is_long ? kAbsent : scan_row(indices, args.offsets.entries, own);
 
     for (unsigned waiting = __ballot_sync(kAllLanes, is_long); waiting != 0;
          waiting &= waiting - 1) {
@@ -47,7 +56,7 @@ __global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args
       const RowQuery shared{__shfl_sync(kAllLanes, own.begin, owner),
                             __shfl_sync(kAllLanes, own.end, owner),
                             __shfl_sync(kAllLanes, own.col, owner)};
-      const int64_t found = scan_row_together(indices, args.nnz, shared);
+      const int64_t found = scan_row_together(indices, args.offsets.entries, shared);
       if (lane_id() == owner) position = found;
     }
     if (is_live) args.store(i, position);
@@ -56,14 +65,15 @@ __global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args
 
 template <typename Index>
 void find(const FindArgs& args, StreamHandle stream) {
-  if (args.sorted_indices) {
-    launch(find_sorted_kernel<Index>, Vectorized(args.queries()), stream, args);
+  const bool is_hashed = args.hash.slots != nullptr;
+  if (is_hashed || args.sorted_indices) {
+    launch(is_hashed ? find_hashed_kernel<Index> : find_sorted_kernel<Index>,
+           Vectorized(args.queries()), stream, args);
     return;
   }
   // Few queries spread over more warps, so that their long rows do not wait for each other.
-  const DeviceLimits& device = device_limits();
-  const int64_t warps = int64_t{device.sm_count} * device.max_threads_per_sm / kLanes;
-  const auto per_warp = static_cast<int>(lesser<int64_t>(ceil_div(args.queries(), warps), kLanes));
+  const auto per_warp =
+      static_cast<int>(lesser<int64_t>(ceil_div(args.queries(), resident_warps()), kLanes));
   launch(find_unsorted_kernel<Index>, Vectorized(ceil_div(args.queries(), per_warp) * kLanes),
          stream, args, per_warp);
 }
@@ -122,6 +132,10 @@ __global__ void scatter_kernel(const ScatterArgs args, Divisor width) {
 
 void launch_find(const FindArgs& args, StreamHandle stream) {
   TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, find<Index>(args, stream));
+}
+
+void launch_insert(const InsertArgs& args, StreamHandle stream) {
+  launch(insert_kernel, Vectorized(args.count), stream, args);
 }
 
 void launch_gather(const GatherArgs& args, StreamHandle stream) {

@@ -5,8 +5,9 @@
 
 #include "ops/common/bits.h"
 #include "ops/common/element.h"
-#include "ops/common/index_array.h"
 #include "ops/common/layout.h"
+#include "ops/common/offsets.h"
+#include "ops/lookup/hash.h"
 #include "torch_ext/kernel/csr.h"
 #include "torch_ext/kernel/dispatch.h"
 #include "torch_ext/kernel/expect.h"
@@ -18,16 +19,20 @@ using detail::RowQuery;
 using detail::scan_row;
 using detail::Sector;
 
+struct Cell {
+  int64_t row;
+  int64_t col;
+};
+
 struct FindArgs {
   static constexpr int64_t kNoValues = -1;
 
-  IndexArray indptr;
-  int64_t row_count;
+  Offsets offsets;
   const void* indices;
   DType index_dtype;
-  int64_t nnz;
   bool sorted_indices;
   IndexArray edge_ids;  // null if positions are the ids
+  HashIndex hash;       // without slots if there is none
   int64_t value_count;  // the ids must be below this, unless it is kNoValues
   IndexArray rows;
   Layout row_layout;
@@ -37,27 +42,38 @@ struct FindArgs {
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t queries() const { return row_layout.numel(); }
 
-  // An empty range if the query cannot match.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Cell cell(int64_t i) const {
+    return {rows[row_layout.offset(i)], cols[col_layout.offset(i)]};
+  }
+
+  // An empty range if the cell cannot match.
   template <typename Index>
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE RowQuery query(int64_t i) const {
-    const int64_t row = rows[row_layout.offset(i)];
-    const int64_t col = cols[col_layout.offset(i)];
-    if (!TORCH_EXT_EXPECT(
-            row >= 0 && row < row_count,
-            "torch_ext.csr_find or csr_lookup: row %lld is out of range for %lld rows", row,
-            row_count)) {
-      return {};
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE RowQuery query(const Cell& cell) const {
+    if (!offsets.expect_row(cell.row)) return {};
+    const Range range = offsets.of(cell.row);
+    return detail::row_query<Index>(range.begin, range.end, cell.col);
+  }
+
+  template <typename Index>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search(const RowQuery& query) const {
+    const auto* stored = static_cast<const Index*>(indices);
+    return sorted_indices ? bisect_row(stored, offsets.entries, query)
+                          : scan_row(stored, offsets.entries, query);
+  }
+
+  template <typename Index>
+  TORCH_EXT_HOST_DEVICE void find_by_hash(int64_t i, const Cell& cell) const {
+    const bool may_match = offsets.expect_row(cell.row) && hash.covers(cell.col);
+    const int64_t id = may_match ? hash.find(hash.place(cell.row, cell.col)) : kAbsent;
+    if (id == HashIndex::kCrowdedOut) {
+      store(i, search<Index>(query<Index>(cell)));
+    } else {
+      const bool is_valid = TORCH_EXT_EXPECT(
+          value_count == kNoValues || id < value_count,
+          "torch_ext.csr_lookup: hash_index gives the id %lld, out of range for %lld values", id,
+          value_count);
+      ids[i] = is_valid ? id : kAbsent;
     }
-    const int64_t begin = indptr[row];
-    const int64_t end = indptr[row + 1];
-    if (!TORCH_EXT_EXPECT(
-            begin >= 0 && begin <= end && end <= nnz,
-            "torch_ext.csr_find or csr_lookup: indptr gives row %lld the entries %lld to %lld, "
-            "which is not a range within the %lld indices",
-            row, begin, end, nnz)) {
-      return {};
-    }
-    return detail::row_query<Index>(begin, end, col);
   }
 
   TORCH_EXT_HOST_DEVICE void store(int64_t i, int64_t position) const {
@@ -76,6 +92,34 @@ struct FindArgs {
             "torch_ext.csr_lookup: edge_ids[%lld] is %lld, out of range for %lld values", position,
             id, value_count);
     return is_valid ? id : kAbsent;
+  }
+};
+
+// Enters sorted cells into a hash index whose slots are all empty.
+struct InsertArgs {
+  IndexArray row;
+  IndexArray col;
+  IndexArray edge_ids;  // null if positions are the ids
+  int64_t count;
+  HashIndex hash;
+  uint64_t* slots;
+
+  TORCH_EXT_HOST_DEVICE void insert(int64_t i) const {
+    const Cell cell{row[i], col[i]};
+    if (i > 0 && cell.row == row[i - 1] && cell.col == col[i - 1]) return;
+    const int64_t id = edge_ids.data == nullptr ? i : edge_ids[i];
+    const bool is_valid =
+        TORCH_EXT_EXPECT(hash.covers(cell.col),
+                         "torch_ext.csr_hash_index: indices[%lld] is %lld, out of range for %lld "
+                         "columns",
+                         i, cell.col, hash.cols) &&
+        TORCH_EXT_EXPECT(id >= 0 && id < count,
+                         "torch_ext.csr_hash_index: edge_ids[%lld] is %lld, out of range for %lld "
+                         "entries",
+                         i, id, count);
+    if (!is_valid) return;
+    const HashIndex::Place place = hash.place(cell.row, cell.col);
+    insert_word(slots + place.first_slot, place.base + id);
   }
 };
 
@@ -105,6 +149,7 @@ struct ScatterArgs {
 };
 
 void launch_find(const FindArgs& args, StreamHandle stream);
+void launch_insert(const InsertArgs& args, StreamHandle stream);
 void launch_gather(const GatherArgs& args, StreamHandle stream);
 void launch_scatter(const ScatterArgs& args, StreamHandle stream);
 

@@ -12,6 +12,7 @@
 #include "binding/registration.h"
 #include "ops/lookup/cpu.h"
 #include "ops/lookup/kernel.h"
+#include "ops/offsets/calls.h"
 
 namespace torch_ext::ops {
 namespace {
@@ -19,7 +20,48 @@ namespace {
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
-// The arguments that all three ops share: a matrix's pattern, and the cells to find in it.
+void check_edge_ids(const OpChecks& check, const Tensor& edge_ids, const Tensor& indices) {
+  if (!edge_ids.defined()) return;
+  check.dtype("edge_ids", edge_ids, kIndexDtypes);
+  check.same_device("edge_ids", edge_ids, "indices", indices);
+  check.same_shape("edge_ids", edge_ids, "indices", indices);
+}
+
+// Of a contiguous table.
+HashIndex hash_index_of(const Tensor& table, int64_t rows) {
+  if (!table.defined()) return {};
+  return {static_cast<const uint64_t*>(table.const_data_ptr()), table.size(0), rows,
+          max_cols(rows)};
+}
+
+Tensor csr_hash_index(const Tensor& indptr, const Tensor& indices, const OptionalTensor& edge_ids) {
+  constexpr OpChecks kCheck("csr_hash_index");
+  kCheck.pattern(indptr, indices);
+  check_edge_ids(kCheck, edge_ids.value_or(Tensor()), indices);
+  Tensor table = at::empty_symint({HashIndex::buckets_for(indices.sym_numel()), HashIndex::kSlots},
+                                  indices.options().dtype(at::kLong));
+  if (table.is_meta()) return table;
+
+  table.fill_(static_cast<int64_t>(HashIndex::kEmpty));
+  const Tensor row = call_ptr_to_index(indptr, indices.numel());
+  const Tensor col = indices.contiguous();
+  const Tensor ids = contiguous_if_given(edge_ids.value_or(Tensor()));
+  const InsertArgs args{.row = index_array(row),
+                        .col = index_array(col),
+                        .edge_ids = index_array(ids),
+                        .count = col.numel(),
+                        .hash = hash_index_of(table, indptr.numel() - 1),
+                        .slots = static_cast<uint64_t*>(table.mutable_data_ptr())};
+  const auto on_cpu = [&] {
+    at::parallel_for(0, args.count, 4096, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) args.insert(i);
+    });
+  };
+  on_device_of(table, on_cpu, [&](auto stream) { launch_insert(args, stream); });
+  return table;
+}
+
+// The arguments that the lookups share: a matrix's pattern, and the cells to find in it.
 struct Cells {
   Tensor indptr;
   Tensor indices;
@@ -27,23 +69,24 @@ struct Cells {
   Tensor cols;
   Tensor edge_ids;  // undefined if not given
   bool sorted_indices;
+  Tensor hash_index;  // likewise
 
   [[nodiscard]] c10::SymDimVector checked_shape(const OpChecks& check) const {
-    const auto check_indices = [&](const char* name, const Tensor& tensor) {
-      check.dtype(name, tensor, kIndexDtypes);
-      check.same_device(name, tensor, "indptr", indptr);
-    };
-    check_indices("indptr", indptr);
-    check_indices("indices", indices);
-    check_indices("rows", rows);
-    check_indices("cols", cols);
-    check.rank("indptr", indptr, 1);
-    check.rank("indices", indices, 1);
-    TORCH_EXT_REQUIRE(check, holds(indptr.sym_size(0).sym_ge(1)),
-                      "indptr must have one offset more than there are rows, got none");
-    if (edge_ids.defined()) {
-      check_indices("edge_ids", edge_ids);
-      check.same_shape("edge_ids", edge_ids, "indices", indices);
+    check.pattern(indptr, indices);
+    for (const auto& [name, tensor] : {std::pair{"rows", &rows}, {"cols", &cols}}) {
+      check.dtype(name, *tensor, kIndexDtypes);
+      check.same_device(name, *tensor, "indptr", indptr);
+    }
+    check_edge_ids(check, edge_ids, indices);
+    if (hash_index.defined()) {
+      check.same_device("hash_index", hash_index, "indptr", indptr);
+      const bool is_table =
+          hash_index.scalar_type() == at::kLong && hash_index.dim() == 2 &&
+          holds(hash_index.sym_size(1).sym_eq(HashIndex::kSlots)) &&
+          (hash_index.is_meta() || hash_index.size(0) == HashIndex::buckets_for(indices.numel()));
+      TORCH_EXT_REQUIRE(check, is_table,
+                        "hash_index must be what csr_hash_index gave for this pattern, got ",
+                        dtype_text(hash_index), " of shape ", hash_index.sym_sizes());
     }
     return check.broadcast_shape("rows", rows, "cols", cols);
   }
@@ -55,15 +98,15 @@ struct Cells {
     const Tensor dense_indptr = indptr.contiguous();
     const Tensor dense_indices = indices.contiguous();
     const Tensor dense_edge_ids = contiguous_if_given(edge_ids);
+    const Tensor table = hash_index.defined() ? in_aligned_packs(hash_index) : hash_index;
     const InOrder each_row = in_order(rows, ids.sizes());
     const InOrder each_col = in_order(cols, ids.sizes());
-    const FindArgs args{.indptr = index_array(dense_indptr),
-                        .row_count = indptr.numel() - 1,
+    const FindArgs args{.offsets = offsets_of(dense_indptr, indices.numel()),
                         .indices = dense_indices.const_data_ptr(),
                         .index_dtype = dtype_of(indices.scalar_type()),
-                        .nnz = indices.numel(),
                         .sorted_indices = sorted_indices,
                         .edge_ids = index_array(dense_edge_ids),
+                        .hash = hash_index_of(table, indptr.numel() - 1),
                         .value_count = value_count.expect_int(),
                         .rows = index_array(each_row.tensor),
                         .row_layout = each_row.layout,
@@ -87,8 +130,15 @@ struct Cells {
 };
 
 Tensor csr_find(const Tensor& indptr, const Tensor& indices, const Tensor& rows, const Tensor& cols,
-                const OptionalTensor& edge_ids, bool sorted_indices) {
-  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+                const OptionalTensor& edge_ids, bool sorted_indices,
+                const OptionalTensor& hash_index) {
+  const Cells cells{indptr,
+                    indices,
+                    rows,
+                    cols,
+                    edge_ids.value_or(Tensor()),
+                    sorted_indices,
+                    hash_index.value_or(Tensor())};
   return cells.find(cells.checked_shape(OpChecks("csr_find")), FindArgs::kNoValues);
 }
 
@@ -113,9 +163,16 @@ void gather(const Tensor& ids, const Tensor& values, ElementBits fill, const Ten
 
 Tensor csr_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& values,
                   const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
-                  const at::Scalar& fill_value, bool sorted_indices) {
+                  const at::Scalar& fill_value, bool sorted_indices,
+                  const OptionalTensor& hash_index) {
   constexpr OpChecks kCheck("csr_lookup");
-  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  const Cells cells{indptr,
+                    indices,
+                    rows,
+                    cols,
+                    edge_ids.value_or(Tensor()),
+                    sorted_indices,
+                    hash_index.value_or(Tensor())};
   const c10::SymDimVector shape = cells.checked_shape(kCheck);
   kCheck.dtype("values", values, kRealDtypes);
   kCheck.same_device("values", values, "indptr", indptr);
@@ -156,13 +213,18 @@ void scatter(Tensor ids, const Tensor& any_grad, const Tensor& sums) {
 }
 
 // The gradient of csr_lookup's values. It finds the cells again, so the forward pass keeps nothing.
-Tensor csr_lookup_backward(
-    const Tensor& indptr, const Tensor& indices, const Tensor& grad, const Tensor& rows,
-    const Tensor& cols, const OptionalTensor& edge_ids,
-    c10::SymInt value_count,  // NOLINT(performance-unnecessary-value-param): schema
-    bool sorted_indices) {
+Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Tensor& grad,
+                           const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
+                           c10::SymInt value_count, bool sorted_indices,
+                           const OptionalTensor& hash_index) {
   constexpr OpChecks kCheck("_csr_lookup_backward");
-  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  const Cells cells{indptr,
+                    indices,
+                    rows,
+                    cols,
+                    edge_ids.value_or(Tensor()),
+                    sorted_indices,
+                    hash_index.value_or(Tensor())};
   const c10::SymDimVector shape = cells.checked_shape(kCheck);
   kCheck.dtype("grad", grad, kFloatDtypes);
   kCheck.same_device("grad", grad, "indptr", indptr);
@@ -181,29 +243,33 @@ Tensor csr_lookup_backward(
 
 // The two ops are linear in their float tensor, and each is the other's gradient.
 Tensor call_lookup(const Cells& cells, const Tensor& values, const at::Scalar& fill_value) {
-  static const auto op = find_op<csr_lookup>("torch_ext::csr_lookup");
+  static const auto op = find_op<decltype(csr_lookup)>("torch_ext::csr_lookup");
   return op.call(cells.indptr, cells.indices, values, cells.rows, cells.cols,
-                 optional_of(cells.edge_ids), fill_value, cells.sorted_indices);
+                 optional_of(cells.edge_ids), fill_value, cells.sorted_indices,
+                 optional_of(cells.hash_index));
 }
 
 Tensor call_backward(const Cells& cells, const Tensor& grad, const c10::SymInt& value_count) {
-  static const auto op = find_op<csr_lookup_backward>("torch_ext::_csr_lookup_backward");
+  static const auto op = find_op<decltype(csr_lookup_backward)>("torch_ext::_csr_lookup_backward");
   return op.call(cells.indptr, cells.indices, grad, cells.rows, cells.cols,
-                 optional_of(cells.edge_ids), value_count, cells.sorted_indices);
+                 optional_of(cells.edge_ids), value_count, cells.sorted_indices,
+                 optional_of(cells.hash_index));
 }
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 void save(AutogradContext* context, const Cells& cells) {
-  context->save_for_backward({cells.indptr, cells.indices, cells.rows, cells.cols, cells.edge_ids});
+  context->save_for_backward(
+      {cells.indptr, cells.indices, cells.rows, cells.cols, cells.edge_ids, cells.hash_index});
   context->saved_data["sorted_indices"] = cells.sorted_indices;
 }
 
 Cells saved_cells(AutogradContext* context) {
   const variable_list saved = context->get_saved_variables();
   return {saved[0], saved[1], saved[2],
-          saved[3], saved[4], context->saved_data["sorted_indices"].toBool()};
+          saved[3], saved[4], context->saved_data["sorted_indices"].toBool(),
+          saved[5]};
 }
 
 struct CsrLookup : torch::autograd::Function<CsrLookup> {
@@ -242,10 +308,15 @@ struct CsrLookupBackward : torch::autograd::Function<CsrLookupBackward> {
 template <typename Node, auto Call, typename Extra>
 Tensor with_autograd(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
                      const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
-                     Extra extra,  // NOLINT(performance-unnecessary-value-param): schema
-                     bool sorted_indices) {
+                     Extra extra, bool sorted_indices, const OptionalTensor& hash_index) {
   OpChecks("csr_lookup").no_tangent("values", floats);
-  const Cells cells{indptr, indices, rows, cols, edge_ids.value_or(Tensor()), sorted_indices};
+  const Cells cells{indptr,
+                    indices,
+                    rows,
+                    cols,
+                    edge_ids.value_or(Tensor()),
+                    sorted_indices,
+                    hash_index.value_or(Tensor())};
   if (c10::GradMode::is_enabled() && floats.requires_grad()) {
     return Node::apply(floats, cells, extra);
   }
@@ -256,17 +327,22 @@ Tensor with_autograd(const Tensor& indptr, const Tensor& indices, const Tensor& 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  define_op<csr_find>(library,
-                      "csr_find(Tensor indptr, Tensor indices, Tensor rows, Tensor cols, "
-                      "Tensor? edge_ids=None, *, bool sorted_indices=False) -> Tensor");
+  define_op<csr_hash_index>(
+      library, "csr_hash_index(Tensor indptr, Tensor indices, Tensor? edge_ids=None) -> Tensor");
+  define_op<csr_find>(
+      library,
+      "csr_find(Tensor indptr, Tensor indices, Tensor rows, Tensor cols, "
+      "Tensor? edge_ids=None, *, bool sorted_indices=False, Tensor? hash_index=None) -> Tensor");
   define_op<csr_lookup, with_autograd<CsrLookup, call_lookup, const at::Scalar&>>(
       library,
       "csr_lookup(Tensor indptr, Tensor indices, Tensor values, Tensor rows, Tensor cols, "
-      "Tensor? edge_ids=None, *, Scalar fill_value=0, bool sorted_indices=False) -> Tensor");
+      "Tensor? edge_ids=None, *, Scalar fill_value=0, bool sorted_indices=False, Tensor? "
+      "hash_index=None) -> Tensor");
   define_op<csr_lookup_backward, with_autograd<CsrLookupBackward, call_backward, c10::SymInt>>(
       library,
       "_csr_lookup_backward(Tensor indptr, Tensor indices, Tensor grad, Tensor rows, Tensor cols, "
-      "Tensor? edge_ids, SymInt value_count, bool sorted_indices) -> Tensor");
+      "Tensor? edge_ids, SymInt value_count, bool sorted_indices, Tensor? hash_index=None) -> "
+      "Tensor");
 }
 
 }  // namespace torch_ext::ops

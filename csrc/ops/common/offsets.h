@@ -1,0 +1,40 @@
+// An `indptr` that comes from the caller, and so is checked as it is read.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/common/index_array.h"
+#include "torch_ext/kernel/expect.h"
+
+namespace torch_ext::ops {
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t size() const { return end - begin; }
+};
+
+struct Offsets {
+  IndexArray indptr;
+  int64_t rows;
+  int64_t entries;  // no offset is above this
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool expect_row(int64_t row) const {
+    return TORCH_EXT_EXPECT(row >= 0 && row < rows,
+                            "torch_ext: row %lld is out of range for %lld rows", row, rows);
+  }
+
+  // The entries of a row that exists. Empty if its offsets are bad.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Range of(int64_t row) const {
+    const Range range{indptr[row], indptr[row + 1]};
+    const bool is_valid =
+        TORCH_EXT_EXPECT(range.begin >= 0 && range.begin <= range.end && range.end <= entries,
+                         "torch_ext: indptr gives row %lld the entries %lld to %lld, which is not "
+                         "a range within the %lld entries",
+                         row, range.begin, range.end, entries);
+    return is_valid ? range : Range{};
+  }
+};
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,97 @@
+// Drawing absent cells. A draw is a rank among the absent cells, which bisection turns into the
+// cell, so nothing is ever rejected.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/common/layout.h"
+#include "ops/common/offsets.h"
+#include "ops/negatives/random.h"
+#include "torch_ext/kernel/bisect.h"
+
+namespace torch_ext::ops {
+
+// A pattern whose columns strictly ascend in each row.
+struct Occupied {
+  Offsets offsets;
+  IndexArray indices;
+  int64_t cols;
+
+  // The absent column of this rank in a row. Before its entry k, `column - k` columns are absent.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_col(const Range& row, int64_t rank) const {
+    return rank + partition_point<int64_t>(
+                      0, row.size(), [&](int64_t k) { return indices[row.begin + k] <= rank + k; });
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_before(int64_t row) const {
+    // Clamped so that a bad offset cannot overflow. The row that is drawn gets checked.
+    return row * cols - lesser(greater<int64_t>(offsets.indptr[row], 0), offsets.entries);
+  }
+
+  // The row of the absent cell of this rank. Were nothing stored, it would be rank / cols, and the
+  // entries push it only so much further.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t row_of_absent(int64_t rank) const {
+    const int64_t first = rank / cols;
+    const int64_t last = lesser((rank + offsets.entries) / cols, offsets.rows - 1);
+    return partition_point(first, last,
+                           [&](int64_t row) { return absent_before(row + 1) <= rank; });
+  }
+};
+
+TORCH_EXT_HOST_DEVICE inline Seed load_seed(const int64_t* words) {
+  return {static_cast<uint64_t>(load_read_only(words)),
+          static_cast<uint64_t>(load_read_only(words + 1))};
+}
+
+// Cells from the whole matrix.
+struct CellDraws {
+  Occupied pattern;
+  const int64_t* seed;
+  int64_t count;
+  bool replace;
+  int64_t* row;
+  int64_t* col;
+
+  TORCH_EXT_HOST_DEVICE void draw(int64_t i) const {
+    const int64_t absent = pattern.absent_before(pattern.offsets.rows);
+    if (!TORCH_EXT_EXPECT(absent >= (replace ? 1 : count),
+                          "torch_ext.csr_sample_negatives: cannot draw %lld negatives from %lld "
+                          "absent cells",
+                          count, absent)) {
+      return;
+    }
+    const int64_t rank =
+        replace ? philox(load_seed(seed), i).below(absent) : shuffled(load_seed(seed), i, absent);
+    const int64_t found = pattern.row_of_absent(rank);
+    row[i] = found;
+    col[i] = pattern.absent_col(pattern.offsets.of(found), rank - pattern.absent_before(found));
+  }
+};
+
+// Columns from given rows.
+struct ColDraws {
+  Occupied pattern;
+  const int64_t* seed;
+  int64_t count;
+  IndexArray rows;
+  Layout row_layout;  // each row is repeated for its draws
+  int64_t* col;
+
+  TORCH_EXT_HOST_DEVICE void draw(int64_t i) const {
+    const int64_t row = rows[row_layout.offset(i)];
+    if (!pattern.offsets.expect_row(row)) return;
+    const Range stored = pattern.offsets.of(row);
+    const int64_t absent = pattern.cols - stored.size();
+    if (TORCH_EXT_EXPECT(absent > 0,
+                         "torch_ext.csr_sample_negative_cols: row %lld is full, so it has no "
+                         "negative among its %lld columns",
+                         row, pattern.cols)) {
+      col[i] = pattern.absent_col(stored, philox(load_seed(seed), i).below(absent));
+    }
+  }
+};
+
+void launch_draws(const CellDraws& draws, StreamHandle stream);
+void launch_draws(const ColDraws& draws, StreamHandle stream);
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,102 @@
+// The randomness comes in as a seed tensor, which torch draws. So these ops are pure, and follow
+// generators, torch.compile and graph replays without knowing of them.
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+
+#include <tuple>
+
+#include "binding/checks.h"
+#include "binding/hand_over.h"
+#include "binding/registration.h"
+#include "ops/negatives/kernel.h"
+
+namespace torch_ext::ops {
+namespace {
+
+using at::Tensor;
+
+// The arguments that both samplers share.
+struct Source {
+  Tensor indptr;
+  Tensor indices;
+  c10::SymInt num_cols;
+  Tensor seed;
+
+  void check(const OpChecks& check) const {
+    check.pattern(indptr, indices);
+    check.matrix_shape(indptr.sym_numel() - 1, num_cols);
+    check.dtype("seed", seed, DtypeSet("int64", {at::kLong}));
+    check.same_device("seed", seed, "indptr", indptr);
+    TORCH_EXT_REQUIRE(check, seed.dim() == 1 && holds(seed.sym_size(0).sym_eq(2)),
+                      "seed must have shape [2], got ", seed.sym_sizes());
+  }
+
+  // Adds the pattern and the seed to `draws`, and makes them.
+  template <typename Draws>
+  void run(Draws draws) const {
+    const Tensor dense_indptr = indptr.contiguous();
+    const Tensor dense_indices = indices.contiguous();
+    const Tensor dense_seed = seed.contiguous();
+    draws.pattern = {offsets_of(dense_indptr, indices.numel()), index_array(dense_indices),
+                     num_cols.expect_int()};
+    draws.seed = dense_seed.const_data_ptr<int64_t>();
+    const auto on_cpu = [&] {
+      at::parallel_for(0, draws.count, 512, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) draws.draw(i);
+      });
+    };
+    on_device_of(indptr, on_cpu, [&](auto stream) { launch_draws(draws, stream); });
+  }
+};
+
+std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tensor& indices,
+                                                c10::SymInt num_cols, c10::SymInt count,
+                                                const Tensor& seed, bool replace) {
+  constexpr OpChecks kCheck("csr_sample_negatives");
+  const Source source{indptr, indices, num_cols, seed};
+  source.check(kCheck);
+  kCheck.not_negative("count", count);
+  Tensor row = at::empty_symint({count}, seed.options());
+  Tensor col = at::empty_symint({count}, seed.options());
+  if (row.is_meta()) return {row, col};
+  source.run(CellDraws{.count = row.numel(),
+                       .replace = replace,
+                       .row = row.mutable_data_ptr<int64_t>(),
+                       .col = col.mutable_data_ptr<int64_t>()});
+  return {row, col};
+}
+
+Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10::SymInt num_cols,
+                                const Tensor& rows, c10::SymInt k, const Tensor& seed) {
+  constexpr OpChecks kCheck("csr_sample_negative_cols");
+  const Source source{indptr, indices, num_cols, seed};
+  source.check(kCheck);
+  kCheck.dtype("rows", rows, kIndexDtypes);
+  kCheck.same_device("rows", rows, "indptr", indptr);
+  kCheck.not_negative("k", k);
+  c10::SymDimVector shape(rows.sym_sizes());
+  shape.push_back(k);
+  Tensor col = at::empty_symint(shape, seed.options());
+  if (col.is_meta() || col.numel() == 0) return col;
+  const InOrder each_row = in_order(rows.unsqueeze(-1), col.sizes());
+  source.run(ColDraws{.count = col.numel(),
+                      .rows = index_array(each_row.tensor),
+                      .row_layout = each_row.layout,
+                      .col = col.mutable_data_ptr<int64_t>()});
+  return col;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
+  define_op<csr_sample_negatives>(
+      library,
+      "csr_sample_negatives(Tensor indptr, Tensor indices, SymInt num_cols, SymInt count, "
+      "Tensor seed, *, bool replace=True) -> (Tensor row, Tensor col)");
+  define_op<csr_sample_negative_cols>(
+      library,
+      "csr_sample_negative_cols(Tensor indptr, Tensor indices, SymInt num_cols, Tensor rows, "
+      "SymInt k, Tensor seed) -> Tensor");
+}
+
+}  // namespace torch_ext::ops

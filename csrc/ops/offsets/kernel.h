@@ -1,0 +1,56 @@
+// Sorted row ids to offsets, and back. Both count, for each position of the output, the ascending
+// keys that come before it.
+#pragma once
+
+#include <cstdint>
+
+#include "torch_ext/kernel/dispatch.h"
+#include "torch_ext/kernel/expect.h"
+
+namespace torch_ext::ops {
+
+struct CountArgs {
+  enum class Keys : uint8_t { kRowIds, kOffsets };
+
+  Keys kind;
+  DType dtype;  // of the keys and the output
+  const void* keys;
+  int64_t key_count;
+  void* out;
+  int64_t out_count;
+
+  // Output i counts the keys below this: the ids below row i, or the offsets up to entry i.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t limit(int64_t i) const {
+    return kind == Keys::kRowIds ? i : i + 1;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t result(int64_t keys_below) const {
+    if (kind == Keys::kRowIds) return keys_below;
+    return keys_below == 0 || keys_below == key_count ? 0 : keys_below - 1;
+  }
+
+  template <typename Index>
+  TORCH_EXT_HOST_DEVICE void check_key(int64_t i) const {
+    const int64_t key = static_cast<const Index*>(keys)[i];
+    const int64_t least = i == 0 ? 0 : static_cast<const Index*>(keys)[i - 1];
+    if (kind == Keys::kOffsets) {
+      static_cast<void>(TORCH_EXT_EXPECT(
+          key >= least && key <= out_count,
+          "torch_ext.ptr_to_index: indptr[%lld] is %lld, and must be from %lld to the size, %lld",
+          i, key, least, out_count));
+      return;
+    }
+    static_cast<void>(
+        TORCH_EXT_EXPECT(key >= 0 && key < out_count - 1,
+                         "torch_ext.index_to_ptr: index[%lld] is %lld, out of range for %lld rows",
+                         i, key, out_count - 1) &&
+        TORCH_EXT_EXPECT(key >= least,
+                         "torch_ext.index_to_ptr: index must ascend, but index[%lld] is %lld, "
+                         "after %lld",
+                         i, key, least));
+  }
+};
+
+void launch_count(const CountArgs& args, StreamHandle stream);
+
+}  // namespace torch_ext::ops

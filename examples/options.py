@@ -1,0 +1,29 @@
+"""Command-line options that the examples share."""
+
+import argparse
+import sys
+
+import torch
+
+import torch_ext
+
+
+def positive_int(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected 1 or more, got {text}")
+    return int(text)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if any")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def chosen_device(arguments: argparse.Namespace) -> torch.device:
+    has_gpu = torch.cuda.is_available() and torch_ext.built_with_cuda()
+    if torch.cuda.is_available() and not has_gpu:
+        print("There is a GPU, but torch_ext was built without CUDA; `make build` says why.")
+    if arguments.device == "cuda" and not has_gpu:
+        sys.exit("error: --device cuda: there is no GPU to use")
+    return torch.device(arguments.device or ("cuda" if has_gpu else "cpu"))

@@ -1,0 +1,48 @@
+import pytest
+import references
+import torch
+from inputs import assert_same
+
+import torch_ext
+
+LENGTHS = {
+    "even": lambda: torch.randint(33, (100_000,)),
+    "about one a row": lambda: torch.randint(3, (1_500_000,)),
+    "long rows": lambda: torch.randint(5000, (700,)),
+    "power law": lambda: (torch.rand(50_000) ** -1.2).clamp(max=10**6).long() - 1,
+    "one huge row": lambda: torch.tensor([3, 3_000_001, 0, 2]),
+    "a million empty rows": lambda: torch.zeros(10**6).index_fill(0, torch.tensor([5, 777_777]), 9),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("name", LENGTHS)
+def test_rows_of_any_length(name, dtype, device):
+    lengths = LENGTHS[name]().long()
+    index = torch.repeat_interleave(lengths).to(dtype)
+    indptr = references.index_to_ptr(index, len(lengths))
+    assert_same(torch_ext.index_to_ptr(index.to(device), len(lengths)), indptr)
+    assert_same(torch_ext.ptr_to_index(indptr.to(device), len(index)), index)
+
+
+# On a GPU these are device asserts: see test_cuda.py.
+@pytest.mark.parametrize(
+    ("function", "keys", "message"),
+    [
+        (torch_ext.index_to_ptr, [0, 3], r"index\[1\] is 3, out of range for 3 rows"),
+        (torch_ext.index_to_ptr, [-1, 0], r"index\[0\] is -1, out of range"),
+        (torch_ext.index_to_ptr, [0, 2, 1], r"must ascend, but index\[2\] is 1, after 2"),
+        (torch_ext.ptr_to_index, [0, 4], r"indptr\[1\] is 4, and must be from 0 to the size, 3"),
+        (torch_ext.ptr_to_index, [0, 2, 1], r"indptr\[2\] is 1, and must be from 2"),
+        (torch_ext.ptr_to_index, [-1, 2], r"indptr\[0\] is -1"),
+    ],
+)
+def test_a_bad_value_is_named(function, keys, message):
+    with pytest.raises(IndexError, match=message):
+        function(torch.tensor(keys), 3)
+
+
+def test_int32_that_cannot_hold_the_answer_is_refused(device):
+    many = torch.zeros(1, dtype=torch.int32, device=device).expand(2**31)
+    with pytest.raises(RuntimeError, match="int32 cannot count to 2147483648; pass int64"):
+        torch_ext.index_to_ptr(many, 1)

@@ -1,0 +1,309 @@
+"""A sparse pattern that is checked, sorted and transposed once, and then used many times."""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.types import Device
+from torch.utils import _pytree
+
+from torch_ext import _pattern
+from torch_ext._lazy import Lazy
+from torch_ext._library import ops
+from torch_ext._numbers import plain_number
+from torch_ext._pattern import Census, Pattern
+
+
+class _Derived(NamedTuple):
+    transpose: "Lazy[CSR]"
+    # What the samplers avoid, as (indptr, indices): without the diagonal, and with it.
+    occupied: tuple[Lazy[tuple[Tensor, Tensor]], ...]
+
+
+class CSR:
+    """The stored cells of a sparse matrix, without values. It never changes.
+
+    Every per-entry tensor that goes in or comes out, and every id, is in the order in which the
+    caller listed the entries. Duplicates are separate entries. docs/csr.md is the reference.
+    """
+
+    # Saved files hold this name.
+    __module__ = "torch_ext"
+
+    def __init__(
+        self, pattern: Pattern, census: Census | None = None, hash_index: Tensor | None = None
+    ) -> None:
+        """Private: use one of the `from_` methods."""
+        if not isinstance(pattern, Pattern):
+            raise TypeError("make a CSR with CSR.from_coo, from_csr, from_torch or from_scipy")
+        self._pattern = pattern
+        self._census = census
+        self._hash_index = hash_index
+        self._derived: _Derived | None = None
+
+    @classmethod
+    def from_coo(cls, row: Tensor, col: Tensor, shape: Sequence[int]) -> "CSR":
+        """From the cells (row[i], col[i]), int32 or int64, in any order."""
+        shape = _pattern.rows_and_cols(shape)
+        if torch.compiler.is_compiling():
+            return cls(_pattern.sort(row, col, shape))
+        return cls(*_pattern.checked(ops._csr_from_coo, (row, col), shape))._with_caches()
+
+    @classmethod
+    def from_csr(cls, indptr: Tensor, indices: Tensor, shape: Sequence[int]) -> "CSR":
+        """From `rows + 1` offsets into `indices`, whose columns may be in any order."""
+        shape = _pattern.rows_and_cols(shape)
+        return cls(*_pattern.checked(ops._csr_from_csr, (indptr, indices), shape))._with_caches()
+
+    @classmethod
+    def from_torch(cls, t: Tensor) -> "CSR":
+        """From a sparse COO, CSR or CSC matrix. The entries are in the order of its values."""
+        layouts = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+        if not isinstance(t, Tensor) or t.layout not in layouts:
+            found = t.layout if isinstance(t, Tensor) else type(t).__name__
+            raise TypeError(f"torch_ext.CSR.from_torch: t must be COO, CSR or CSC, got {found}")
+        if t.dim() - t.dense_dim() != 2:
+            raise RuntimeError(
+                "torch_ext.CSR.from_torch: t must have 2 sparse dimensions and no batch, got "
+                f"shape {list(t.shape)} with {t.dense_dim()} dense"
+            )
+        rows, cols = t.shape[:2]
+        if t.layout == torch.sparse_coo:
+            return cls.from_coo(t._indices()[0], t._indices()[1], (rows, cols))
+        if t.layout == torch.sparse_csr:
+            return cls.from_csr(t.crow_indices(), t.col_indices(), (rows, cols))
+        return cls.from_csr(t.ccol_indices(), t.row_indices(), (cols, rows)).T
+
+    @classmethod
+    def from_scipy(cls, m: Any) -> "CSR":
+        """From a SciPy sparse matrix or array. The entries are in the order of `m.tocoo().data`."""
+        if not hasattr(m, "tocoo"):
+            raise TypeError(
+                f"torch_ext.CSR.from_scipy: m must be a sparse matrix, got {type(m).__name__}"
+            )
+        shape = _pattern.rows_and_cols(m.shape)
+
+        def tensor(array: Any) -> Tensor:
+            return torch.from_numpy(array.astype("int32" if array.dtype == "int32" else "int64"))
+
+        # SciPy's own conversion trusts the offsets.
+        if m.format in ("csr", "csc"):
+            arrays = tensor(m.indptr), tensor(m.indices[: m.nnz])
+            return (
+                cls.from_csr(*arrays, shape)
+                if m.format == "csr"
+                else cls.from_csr(*arrays, shape[::-1]).T
+            )
+        coo = m.tocoo()
+        return cls.from_coo(tensor(coo.row), tensor(coo.col), shape)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._pattern.shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of entries, counting duplicates."""
+        return self._pattern.indices.shape[0]
+
+    @property
+    def device(self) -> torch.device:
+        return self._pattern.indptr.device
+
+    @property
+    def T(self) -> "CSR":
+        """The transpose, with the same entries in the same order. Built once, on first use."""
+        derived = self._with_caches()._derived
+        return CSR(self._pattern.transposed()) if derived is None else derived.transpose.value
+
+    def to(self, device: Device, non_blocking: bool = False) -> "CSR":
+        """The same pattern on a device; itself, if it is there."""
+        device = torch.device(self.device if device is None else device)
+        if self._pattern.extent.to(device).device == self.device:
+            return self
+        with torch.inference_mode(False):
+            pattern, hash_index = _pytree.tree_map_only(
+                Tensor,
+                lambda tensor: tensor.to(device, non_blocking=non_blocking),
+                (self._pattern, self._hash_index),
+            )
+        return CSR(pattern, self._census, hash_index)._with_caches()
+
+    def coo(self) -> tuple[Tensor, Tensor]:
+        """(row, col) of each entry, as int64."""
+        return self._pattern.coo()
+
+    def sorted(self) -> tuple["CSR", Tensor]:
+        """(csr, order): the entries listed as they are stored, which is the fastest form.
+
+        `values[order]` are the values for the new pattern.
+        """
+        indptr, indices, order, extent = self._pattern
+        if order is None:
+            return self, torch.arange(self.nnz, device=self.device)
+        csr = CSR(Pattern(indptr, indices, None, extent), self._census)._with_caches()
+        csr = csr if self._hash_index is None else csr.with_hash_index()
+        return csr, order.to(torch.long, copy=True)
+
+    def with_hash_index(self) -> "CSR":
+        """The same pattern with 24 more bytes an entry, for lookups in constant time."""
+        if self._hash_index is not None:
+            return self
+        if torch.compiler.is_compiling():
+            return CSR(self._pattern, None, ops.csr_hash_index(*self._pattern[:3]))
+        with torch.inference_mode(False):
+            csr = CSR(self._pattern, self._census, ops.csr_hash_index(*self._pattern[:3]))
+        csr._derived = self._with_caches()._derived
+        return csr
+
+    def find(self, rows: Tensor, cols: Tensor) -> Tensor:
+        """The id of the first listed entry at each (row, col), or -1. The two broadcast."""
+        indptr, indices, order, _ = self._pattern
+        return self._search(ops.csr_find.default, indptr, indices, rows, cols, order)
+
+    def contains(self, rows: Tensor, cols: Tensor) -> Tensor:
+        """Whether each (row, col) is stored."""
+        indptr, indices, _, _ = self._pattern
+        return self._search(ops.csr_find.default, indptr, indices, rows, cols) >= 0
+
+    def lookup(self, values: Tensor, rows: Tensor, cols: Tensor, fill_value: float = 0) -> Tensor:
+        """`values[find(rows, cols)]`, with `fill_value` where that is -1. Differentiable."""
+        if values.dim() == 0 or values.shape[0] != self.nnz:
+            raise RuntimeError(
+                f"torch_ext.CSR.lookup: values must have a row for each of the {self.nnz} "
+                f"entries, got shape {list(values.shape)}"
+            )
+        indptr, indices, order, _ = self._pattern
+        arguments = indptr, indices, values, rows, cols, order
+        return self._search(ops.csr_lookup.default, *arguments, fill_value=plain_number(fill_value))
+
+    def _search(self, op: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
+        return op(*arguments, **options, sorted_indices=True, hash_index=self._hash_index)
+
+    def sample_negatives(
+        self,
+        count: int,
+        *,
+        replace: bool = True,
+        exclude_diagonal: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """(row, col) of exactly `count` absent cells, drawn uniformly, as int64."""
+        count = plain_number(count)
+        # In a trace, the kernel makes this check.
+        if not torch.compiler.is_compiling() and self._census is not None:
+            absent = self.shape[0] * self.shape[1] - self._census.cells
+            absent -= min(self.shape) - self._census.on_diagonal if exclude_diagonal else 0
+            if absent < (min(count, 1) if replace else count):
+                raise RuntimeError(
+                    f"torch_ext.CSR.sample_negatives: cannot draw {count} "
+                    f"{'' if replace else 'distinct '}negatives from {absent} absent cells"
+                )
+        row, col = ops.csr_sample_negatives.default(
+            *self._occupied(bool(exclude_diagonal)),
+            self.shape[1],
+            count,
+            self._seed(generator),
+            replace=replace,
+        )
+        return row, col
+
+    def sample_negative_cols(
+        self, rows: Tensor, k: int = 1, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """`[*rows.shape, k]` absent columns of the given rows, each drawn uniformly, as int64."""
+        cols: Tensor = ops.csr_sample_negative_cols.default(
+            *self._occupied(False), self.shape[1], rows, plain_number(k), self._seed(generator)
+        )
+        return cols
+
+    def _seed(self, generator: torch.Generator | None) -> Tensor:
+        # Tracing fails on generator=None.
+        options: dict[str, Any] = {} if generator is None else {"generator": generator}
+        return torch.randint(2**62, (2,), device=self.device, **options)
+
+    def _occupied(self, with_diagonal: bool) -> tuple[Tensor, Tensor]:
+        derived = self._with_caches()._derived
+        if derived is None:
+            return _occupied(self._pattern, None, with_diagonal)
+        return derived.occupied[int(with_diagonal)].value
+
+    def _with_caches(self) -> "CSR":
+        """A CSR that is made inside a trace has none: what it needs becomes part of the graph."""
+        if self._derived is None and not torch.compiler.is_compiling():
+            self._add_caches(self._pattern.transposed)
+        return self
+
+    def _add_caches(self, transposed: Callable[[], Pattern], known: "CSR | None" = None) -> None:
+        # Nothing here may hold `self`: a cycle would keep device memory until Python collects it.
+        pattern, census, itself = self._pattern, self._census, weakref.ref(self)
+
+        def transpose() -> CSR:
+            csr = CSR(transposed(), census)
+            csr._add_caches(lambda: pattern, known=itself())
+            return csr
+
+        self._derived = _Derived(
+            Lazy(transpose, self.device, known),
+            (
+                Lazy(lambda: _occupied(pattern, census, False), self.device),
+                Lazy(lambda: _occupied(pattern, census, True), self.device),
+            ),
+        )
+
+    def __repr__(self) -> str:
+        facts = [f"shape={self.shape}", f"nnz={self.nnz}", f"device='{self.device}'"]
+        if self._census is not None and self._census.cells < self.nnz:
+            facts.append(f"duplicates={self.nnz - self._census.cells}")
+        facts.append(f"sorted={self._pattern.order is None}")
+        return f"CSR({', '.join(facts)}{'' if self._hash_index is None else ', hash_index=True'})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _pattern.to_state(self._pattern, self._hash_index is not None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pattern, census, hashed = _pattern.from_state(state)
+        csr = CSR(pattern, census)
+        CSR.__init__(self, pattern, census, csr.with_hash_index()._hash_index if hashed else None)
+        self._with_caches()
+
+
+def _occupied(
+    pattern: Pattern, census: Census | None, with_diagonal: bool
+) -> tuple[Tensor, Tensor]:
+    indptr, indices, _, _ = pattern
+    is_complete = (
+        census is not None
+        and census.cells == indices.shape[0]
+        and (not with_diagonal or census.on_diagonal == min(pattern.shape))
+    )
+    if is_complete:
+        # Objects of their own, or a trace would come to rely on their being the pattern's.
+        return indptr.detach(), indices.detach()
+    indptr, indices = ops.csr_distinct(indptr, indices, pattern.shape[1], with_diagonal)
+    return indptr, indices
+
+
+def _flatten_with_keys(csr: CSR) -> tuple[list[tuple[Any, Any]], None]:
+    return [(_pytree.GetAttrKey(name), getattr(csr, name)) for name in _TRACED], None
+
+
+def _unflatten(children: Iterable[Any], _: None) -> CSR:
+    pattern, hash_index = children
+    return CSR(pattern, None, hash_index)
+
+
+torch.serialization.add_safe_globals([CSR])
+
+# So that torch.export takes a CSR as an input. Exported programs hold these names.
+_TRACED = ("_pattern", "_hash_index")
+_pytree._register_namedtuple(Pattern, serialized_type_name="torch_ext.Pattern")
+_pytree.register_pytree_node(
+    CSR,
+    lambda csr: ([getattr(csr, name) for name in _TRACED], None),
+    _unflatten,
+    serialized_type_name="torch_ext.CSR",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
