@@ -227,7 +227,7 @@ def main() -> None:
         model.compile(fullgraph=True)
     trained: nn.Module = model
     if distributed.is_initialized():
-        trained = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+        trained = nn.parallel.DistributedDataParallel(model)
     start = time.perf_counter()
     skipped = train(trained, split.train, arguments.epochs, arguments.batch_size)
     report(f"trained in {time.perf_counter() - start:.1f} s; {skipped} steps overflowed")

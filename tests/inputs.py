@@ -97,3 +97,16 @@ def outputs(result):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, equal_nan=True, check_device=False)
+
+
+def largest_allocation(run):
+    """In bytes, on any device."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        run()
+    events = profile.profiler.kineto_results.events()
+    return max(event.nbytes() for event in events if event.name() == "[memory]")

@@ -1,5 +1,7 @@
 """What each op means, in NumPy or plain torch, on the CPU."""
 
+import itertools
+
 import numpy as np
 import torch
 
@@ -147,3 +149,81 @@ def csr_sample_negative_cols(indptr, indices, num_cols, rows, k, seed):
         for i, row in enumerate(rows.flatten().repeat_interleave(k).tolist())
     ]
     return torch.tensor(cols, dtype=torch.long).view(*rows.shape, k)
+
+
+def _ranges(indptr, size, edge_ids):
+    """The rows of a per-entry tensor that are in each range, ascending."""
+    ids = torch.arange(size) if edge_ids is None else edge_ids.long()
+    return [ids[begin:end].sort().values for begin, end in itertools.pairwise(indptr.tolist())]
+
+
+def _row_of_each_id(indptr, size, edge_ids):
+    """An entry in no range gets the one after the last."""
+    row = torch.full((size,), len(indptr) - 1)
+    row[indptr[0] : indptr[-1]] = torch.repeat_interleave(indptr.diff().long())
+    return row if edge_ids is None else row[edge_ids.argsort()]
+
+
+def _with_a_row_of_zeros(tensor):
+    return torch.cat([tensor, tensor.new_zeros(1, *tensor.shape[1:])])
+
+
+def _extreme_ids(terms, indptr, edge_ids, of_min):
+    winners = torch.full((len(indptr) - 1, *terms.shape[1:]), -1)
+    for row, ids in enumerate(_ranges(indptr, len(terms), edge_ids)):
+        if len(ids) and terms.numel():
+            winners[row] = ids[(terms[ids].argmin if of_min else terms[ids].argmax)(0)]
+    return winners
+
+
+def segment_reduce(src, indptr, reduce="sum", *, edge_ids=None):
+    terms, rows = src.double(), len(indptr) - 1
+    if reduce in ("max", "min"):
+        winners = _extreme_ids(terms, indptr, edge_ids, reduce == "min")
+        return _with_a_row_of_zeros(src).gather(0, winners % (len(src) + 1))
+    row = _row_of_each_id(indptr, len(src), edge_ids)
+    sums = terms.new_zeros(rows + 1, *src.shape[1:]).index_add(0, row, terms)[:rows]
+    lengths = indptr.diff().clamp(min=1).view(rows, *[1] * (src.dim() - 1))
+    return (sums / lengths if reduce == "mean" else sums).to(src.dtype)
+
+
+def segment_gather(src, indptr, size, *, edge_ids=None):
+    return _with_a_row_of_zeros(src)[_row_of_each_id(indptr, size, edge_ids)]
+
+
+def segment_softmax(src, indptr, *, edge_ids=None):
+    out = src.double().nan_to_num() * 0
+    for ids in filter(len, _ranges(indptr, len(src), edge_ids)):
+        scores = src[ids].double()
+        out[ids] = torch.where((scores == -torch.inf).all(0), 0, scores.softmax(0))
+    return out.to(src.dtype)
+
+
+def _by_id(indices, edge_ids):
+    return indices.long() if edge_ids is None else indices.long()[edge_ids.argsort()]
+
+
+def _messages(indices, edge_ids, x, values):
+    terms = x.double()[_by_id(indices, edge_ids)]
+    if values is None:
+        return terms
+    return terms * values.double().view(*values.shape, *[1] * (x.dim() - values.dim()))
+
+
+def csr_spmm(indptr, indices, edge_ids, x, values=None, reduce="sum"):
+    terms = _messages(indices, edge_ids, x, values)
+    return segment_reduce(terms, indptr, reduce, edge_ids=edge_ids).to(x.dtype)
+
+
+def csr_sddmm(indptr, indices, edge_ids, a, b, op="dot"):
+    of_row, in_a_row = (
+        segment_gather(x.double(), indptr, len(indices), edge_ids=edge_ids)
+        for x in [a, torch.ones_like(a)]
+    )
+    of_col = _messages(indices, edge_ids, b, None) * in_a_row
+    return (of_row + of_col if op == "add" else (of_row * of_col).sum(-1)).to(a.dtype)
+
+
+def winners(indptr, indices, edge_ids, x, values, of_min):
+    terms = x.double() if indices is None else _messages(indices, edge_ids, x, values)
+    return _extreme_ids(terms, indptr, edge_ids, of_min).int()

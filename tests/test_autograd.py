@@ -1,7 +1,7 @@
 import pytest
 import torch
 from inputs import FLOATS, assert_same, name_of, outputs
-from op_table import OPS, every_differentiable_op, requiring_grad
+from op_table import OPS, each_of, every_differentiable_op, requiring_grad
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
@@ -9,52 +9,64 @@ import torch_ext
 
 
 def as_function_of_floats(op, call):
-    index = op.differentiable
+    def function(*floats):
+        given = dict(zip(op.differentiable, floats, strict=True))
+        return op.function(*(given.get(i, arg) for i, arg in enumerate(call.args)), **call.kwargs)
 
-    def function(floats):
-        return op.function(*call.args[:index], floats, *call.args[index + 1 :], **call.kwargs)
-
-    return function, call.args[index]
+    return function, tuple(op.floats(call))
 
 
 @every_differentiable_op
 def test_first_and_second_order(op, device):
     function, floats = as_function_of_floats(op, op.sized(4).to(device))
-    floats = floats.double().requires_grad_()
+    floats = [torch.randn_like(x, dtype=torch.double, requires_grad=True) for x in floats]
     assert torch.autograd.gradcheck(function, floats, nondet_tol=1e-12)
-    assert torch.autograd.gradgradcheck(lambda x: function(x).square(), floats, nondet_tol=1e-9)
+    assert torch.autograd.gradgradcheck(lambda *x: function(*x).square(), floats, nondet_tol=1e-9)
 
 
 @every_differentiable_op
 def test_gradient_matches_the_reference(op, device):
     for call in op.samples():
-        if call.args[op.differentiable].dtype != torch.float32:
+        if op.floats(call)[0].dtype not in (torch.float32, torch.float64):
             continue
         gradients = []
         for where, function in [(device, op.function), ("cpu", op.reference)]:
             copy = requiring_grad(op, call.to(where))
             result = copy(function)
             weights = (torch.arange(result.numel(), device=where) % 5.0).view(result.shape)
-            gradients += torch.autograd.grad(result, copy.args[op.differentiable], weights)
-        assert_same(*gradients)
+            gradients.append(torch.autograd.grad(result, op.floats(copy), weights))
+        op.assert_equal(*gradients)
+
+
+@each_of(op for op in OPS if len(op.differentiable) > 1)
+def test_one_gradient_without_the_other(op, device):
+    call = op.sized(9)
+    both = requiring_grad(op, call.to(device))
+    both(op.function).sum().backward()
+    for index in op.differentiable:
+        one = call.to(device)
+        one.args[index].requires_grad_()
+        one(op.function).sum().backward()
+        assert_same(one.args[index].grad, both.args[index].grad)
 
 
 @every_differentiable_op
 def test_unsupported_modes_raise(op, device):
     function, floats = as_function_of_floats(op, op.sized(4).to(device))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        function(forward_ad.make_dual(floats, floats))
+    for dual in floats:
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+            function(*(forward_ad.make_dual(x, x) if x is dual else x for x in floats))
     with pytest.raises(NotImplementedError, match="forward-mode"):
-        torch.func.jvp(function, (floats,), (floats,))
+        torch.func.jvp(function, floats, floats)
     with pytest.raises(RuntimeError, match="functorch"):
-        torch.func.grad(lambda x: function(x).sum())(floats)
+        torch.func.grad(lambda *x: function(*x).sum())(*floats)
 
 
 @every_differentiable_op
 def test_checkpointing(op, device):
     function, floats = as_function_of_floats(op, requiring_grad(op, op.sized(9).to(device)))
-    recomputed = checkpoint(function, floats, use_reentrant=False)
-    assert_same(*(torch.autograd.grad(y.sum(), floats)[0] for y in [recomputed, function(floats)]))
+    results = checkpoint(function, *floats, use_reentrant=False), function(*floats)
+    assert_same(*(torch.autograd.grad(y.square().sum(), floats) for y in results))
 
 
 @every_differentiable_op
@@ -66,11 +78,7 @@ def test_changing_a_saved_index_raises(op, device):
         result.sum().backward()
 
 
-@pytest.mark.parametrize(
-    "op",
-    [op for op in OPS if op.differentiable is None and op.name != "fill_"],
-    ids=lambda op: op.name,
-)
+@each_of(op for op in OPS if not op.differentiable and op.name != "fill_")
 def test_other_ops_take_tensors_that_require_grad(op, device):
     call = op.sized(9)
     result = call.to(device).map(lambda t: t.requires_grad_(t.is_floating_point()))(op.function)

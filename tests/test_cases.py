@@ -4,6 +4,7 @@ from math import inf, nan
 
 import pytest
 import torch
+from inputs import largest_allocation
 
 import torch_ext
 
@@ -86,6 +87,63 @@ def test_filling_a_saved_tensor_fails_its_backward(t, mode):
     mode(torch_ext.fill_)(x, 7)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
+def test_half_sums_do_not_stall(dtype, t, mode):
+    reduce, ones = mode(torch_ext.segment_reduce), t([1] * 4096, dtype)
+    assert [reduce(ones, t([0, 4096]), kind).item() for kind in ["sum", "mean"]] == [4096, 1]
+
+
+def test_a_long_bfloat16_softmax_sums_to_one(t, mode):
+    softmax = mode(torch_ext.segment_softmax)(t([0] * 1024, torch.bfloat16), t([0, 1024]))
+    assert softmax.double().sum() == 1
+
+
+def test_the_mean_of_nothing_is_zero(t, mode):
+    assert mode(torch_ext.segment_reduce)(t([]), t([0, 0, 0]), "mean").tolist() == [0, 0]
+
+
+def test_max_is_neither_clamped_at_zero_nor_cleared_of_infinity(t, mode):
+    found = mode(torch_ext.segment_reduce)(t([-6, -2, inf, 1, -inf]), t([0, 2, 4, 5]), "max")
+    assert found.tolist() == [-2, inf, -inf]
+
+
+def test_the_gradient_of_a_max_of_zero(t, mode):
+    src = t([0.0, -1]).requires_grad_()
+    mode(torch_ext.segment_reduce)(src, t([0, 2]), "max").backward()
+    assert src.grad.tolist() == [1, 0]
+
+
+def test_an_element_outside_every_range(t, mode):
+    src = t([4.0, 2, 1]).requires_grad_()
+    mean = mode(torch_ext.segment_reduce)(src, t([0, 2]), "mean")
+    mean.backward()
+    assert (mean.item(), src.grad.tolist()) == (3, [0.5, 0.5, 0])
+
+
+def test_no_ranges(t, mode):
+    assert mode(torch_ext.segment_reduce)(t([5.0, 6]), t([0])).shape == (0,)
+
+
+# On a GPU this is a device assert: see test_cuda.py.
+def test_a_range_past_the_end_is_named(mode):
+    with pytest.raises(IndexError, match="entries 0 to 3, which is not a range within the 2"):
+        mode(torch_ext.segment_reduce)(torch.tensor([5.0, 6]), torch.tensor([0, 3]))
+
+
+def test_each_softmax_range_has_its_own_maximum(t, mode):
+    softmax = mode(torch_ext.segment_softmax)(t([-200.0, -200, 90, 90]), t([0, 2, 4]))
+    assert softmax.tolist() == [0.5] * 4
+
+
+def test_sddmm_backward_needs_memory_only_for_its_gradients(t, device, mode):
+    csr = torch_ext.CSR.from_coo(t([0, 7, 199_999]), t([5, 0, 5]), (200_000, 200_000))
+    a, b = (torch.ones(200_000, 2, device=device, requires_grad=True) for _ in range(2))
+    sddmm = mode(csr.sddmm)
+    sddmm(a, b).sum().backward()
+    assert (a.grad.sum(), b.grad[5].tolist()) == (6, [2, 2])
+    assert largest_allocation(lambda: sddmm(a, b).sum().backward()) < 1.1 * a.nbytes
 
 
 @pytest.mark.gpu

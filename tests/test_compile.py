@@ -4,8 +4,8 @@ import io
 
 import pytest
 import torch
-from inputs import Call, assert_same
-from op_table import every_differentiable_op, every_op, requiring_grad
+from inputs import Call
+from op_table import every_differentiable_op, every_schema, requiring_grad
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_ext
@@ -19,13 +19,13 @@ def caller(op):
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 
-@every_op
+@every_schema
 def test_one_graph_serves_many_sizes(op, device, compile_afresh):
     counter = CompileCounterWithBackend("inductor")
     compiled = compile_afresh(caller(op), backend=counter, dynamic=True)
     for n in [11, 23, 150, 300]:
         call = op.sized(n)
-        assert_same(call.to(device)(compiled), call(op.reference))
+        op.assert_equal(call.to(device)(compiled), call(op.reference))
     assert counter.frame_count == 1
 
 
@@ -35,26 +35,26 @@ def test_gradients_of_one_graph_for_many_sizes(op, device, compile_afresh):
     compiled = compile_afresh(caller(op), backend=counter, dynamic=True)
     for n in [11, 23, 40]:
         call = requiring_grad(op, op.sized(n).to(device))
-        floats = call.args[op.differentiable]
+        floats = op.floats(call)
         actual, expected = (
-            torch.autograd.grad(call(function).square().sum(), floats)[0]
+            torch.autograd.grad(call(function).square().sum(), floats)
             for function in [compiled, op.function]
         )
-        assert_same(actual, expected)
+        op.assert_equal(actual, expected)
     assert counter.frame_count == 1
 
 
-@every_op
+@every_schema
 @pytest.mark.parametrize("compile_mode", ["reduce-overhead", "max-autotune"])
 def test_compile_modes(op, compile_mode, device, compile_afresh):
     compiled = compile_afresh(caller(op), mode=compile_mode)
     # The third call replays a CUDA graph.
     for _ in range(4):
         call = op.sized(12)
-        assert_same(call.to(device)(compiled), call(op.reference))
+        op.assert_equal(call.to(device)(compiled), call(op.reference))
 
 
-@every_op
+@every_schema
 def test_export_save_and_load(op, device):
     example, call = op.sized(11).to(device), op.sized(30)
     sizes = [i for i, arg in enumerate(example.args) if type(arg) is int and arg != call.args[i]]
@@ -80,7 +80,7 @@ def test_export_save_and_load(op, device):
     loaded = torch.export.load(stored)
 
     assert op.overload in [node.target for node in loaded.graph.nodes]
-    assert_same(loaded.module()(as_tensors(call.to(device))), call(op.reference))
+    op.assert_equal(loaded.module()(as_tensors(call.to(device))), call(op.reference))
 
 
 def test_int32_results_put_no_bound_on_an_exported_size():

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from inputs import AWKWARD_FORMS, assert_same, outputs
-from op_table import OPS, every_op, requiring_grad
+from inputs import AWKWARD_FORMS, assert_close, assert_same, outputs
+from op_table import OPS, each_of, every_op, requiring_grad
 
 
 def test_every_registered_op_has_a_row():
@@ -30,23 +30,26 @@ def test_matches_the_reference(op, device):
     for call in op.samples():
         result = call.to(device)(op.function)
         assert {output.device.type for output in outputs(result)} == {device}
-        assert_same(result, call(op.reference))
+        op.assert_equal(result, call(op.reference))
 
 
 @every_op
 @pytest.mark.parametrize("form", AWKWARD_FORMS)
 def test_layout_does_not_matter(op, form, device):
     for call in op.samples():
-        assert_same(call.to(device).map(form)(op.function), call(op.reference))
+        op.assert_equal(call.to(device).map(form)(op.function), call(op.reference))
 
 
 @every_op
 def test_expanded_tensors(op, device):
     def repeat_first(tensor):
-        return tensor[:1].expand(tensor.shape)
+        is_permutation = tensor.dim() == 1 and tensor.sort().values.equal(
+            torch.arange(len(tensor), device=tensor.device)
+        )
+        return tensor if is_permutation else tensor[:1].expand(tensor.shape)
 
     call = op.sized(20)
-    assert_same(
+    op.assert_equal(
         call.to(device).map(repeat_first)(op.function), call.map(repeat_first)(op.reference)
     )
 
@@ -80,9 +83,7 @@ def test_bad_input_is_refused(op, where):
             call.to(where)(op.function)
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in OPS if len(op.sized(5).tensors()) > 1], ids=lambda op: op.name
-)
+@each_of(op for op in OPS if len(op.sized(5).tensors()) > 1)
 @pytest.mark.parametrize("other", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_mixed_devices_are_refused(op, other):
     call = op.sized(5)
@@ -96,18 +97,18 @@ def test_mixed_devices_are_refused(op, other):
 
 @every_op
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_autocast_casts_nothing(op, dtype, device):
+def test_autocast_lowers_no_precision(op, dtype, device):
     call = op.sized(30).map(lambda t: t * 1.0009765625 if t.dtype == torch.float32 else t)
     with torch.autocast(device, dtype):
         result = call.to(device)(op.function)
-    assert_same(result, call(op.reference))
+    (assert_close if op.differentiable else assert_same)(result, call(op.reference))
 
 
 @every_op
 def test_inference_mode(op, device):
     call = op.sized(10)
     with torch.inference_mode():
-        assert_same(call.to(device)(op.function), call(op.reference))
+        op.assert_equal(call.to(device)(op.function), call(op.reference))
 
 
 @every_op
@@ -117,7 +118,7 @@ def test_thread_count_does_not_matter(op):
     try:
         for count in [1, 3]:
             torch.set_num_threads(count)
-            assert_same(call.to("cpu")(op.function), call(op.reference))
+            op.assert_equal(call.to("cpu")(op.function), call(op.reference))
     finally:
         torch.set_num_threads(threads)
 

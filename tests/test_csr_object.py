@@ -107,6 +107,23 @@ def test_export(as_attribute, device):
     assert_same(torch.export.load(stored).module()(*arguments), use_everything(csr, values))
 
 
+@pytest.mark.slow
+def test_a_program_exported_for_sorted_entries_refuses_others():
+    class Module(torch.nn.Module):
+        def forward(self, csr):
+            return csr.find(*csr.coo())
+
+    program = torch.export.export(Module(), (example().sorted()[0],)).module()
+    with pytest.raises(ValueError, match="tree spec"):
+        program(example())
+
+
+def test_a_first_use_inside_torch_func_keeps_plain_tensors():
+    csr, cell = example(), torch.tensor(1)
+    assert torch.func.grad(lambda x: x * csr.T.contains(cell, cell))(torch.tensor(5.0)) == 1
+    assert_is(copy.deepcopy(csr.T), COL, ROW, SHAPE[::-1])
+
+
 def saved_and_loaded(csr, **options):
     stored = io.BytesIO()
     torch.save({"graph": csr}, stored)
@@ -216,10 +233,11 @@ def test_dataloader_workers(start):
 
 def test_built_in_inference_mode_and_then_trained_on(device):
     with torch.inference_mode():
-        transpose = example(device).to("cpu").to(device).T.with_hash_index()
+        transpose = copy.deepcopy(example(device)).to("cpu").to(device).T.with_hash_index()
     values = torch.zeros(6, device=device, requires_grad=True)
-    transpose.lookup(values, *transpose.coo()).sum().backward()
-    assert values.grad.sum() == 6
+    for csr in [transpose, transpose.T]:
+        csr.lookup(values, *csr.coo()).sum().backward()
+    assert values.grad.sum() == 12
 
 
 def test_threads_share_one_transpose(device, sorts):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from inputs import assert_same, outputs
+from inputs import outputs
 from op_table import every_differentiable_op, every_op, requiring_grad
 from toolchain import python
 
@@ -25,7 +25,7 @@ def test_graph_replay_sees_new_inputs(op, n):
         call = op.sized(n)
         overwrite(static, call)
         graph.replay()
-        assert_same(result, call(op.reference))
+        op.assert_equal(result, call(op.reference))
 
 
 @every_op
@@ -37,7 +37,7 @@ def test_runs_in_order_on_the_current_stream(op):
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(5_000_000)
             overwrite(static, new)
-            assert_same(static(op.function), call(op.reference))
+            op.assert_equal(static(op.function), call(op.reference))
 
 
 @every_op
@@ -46,7 +46,7 @@ def test_no_host_sync(op, syncs_raise):
         on_gpu = call.to("cuda")
         with syncs_raise():
             result = on_gpu(op.function)
-        assert_same(result, call(op.reference))
+        op.assert_equal(result, call(op.reference))
 
 
 @every_differentiable_op
@@ -56,8 +56,8 @@ def test_deterministic_backward_has_no_host_sync(op, syncs_raise):
     gradients = []
     for copy in [requiring_grad(op, call.to(device)) for device in ["cuda", "cpu"]]:
         with syncs_raise():
-            gradients += torch.autograd.grad(copy(op.function).sum(), copy.args[op.differentiable])
-    assert_same(*gradients)
+            gradients.append(torch.autograd.grad(copy(op.function).sum(), op.floats(copy)))
+    op.assert_equal(*gradients)
 
 
 @every_op
@@ -66,7 +66,7 @@ def test_a_device_that_is_not_current(op):
     call = op.sized(200)
     result = call.to("cuda:1")(op.function)
     assert (outputs(result)[0].device.index, torch.cuda.current_device()) == (1, 0)
-    assert_same(result, call(op.reference))
+    op.assert_equal(result, call(op.reference))
 
 
 @pytest.mark.slow
@@ -78,6 +78,9 @@ def test_a_device_that_is_not_current(op):
         ("csr_find(t(0, 9), t(4, 5), t(0), t(4))", "gives row 0 the entries 0 to 9"),
         ("csr_lookup(t(0, 2), t(4, 5), t(1, 2), t(0), t(5), t(0, 7))", "edge_ids[1] is 7"),
         ("searchsorted(t(4, 5), t(4), sorter=t(2, 2))", "sorter holds 2"),
+        ("segment_reduce(t(5.0, 6), t(0, 3))", "gives row 0 the entries 0 to 3"),
+        ("segment_gather(t(5.0, 6), t(0, 2, 1), 2)", "gives row 1 the entries 2 to 1"),
+        ("segment_softmax(t(5.0, 6), t(0, 2), edge_ids=t(0, 2))", "entry 1 refers to row 2"),
         ("index_to_ptr(t(0, 5, 1), 3)", "index[1] is 5, out of range for 3 rows"),
         ("ptr_to_index(t(0, 3), 2)", "indptr[1] is 3, and must be from 0 to the size, 2"),
         ("CSR.from_coo(t(1), t(0), (2, 1)).sample_negative_cols(t(0, 1))", "row 1 is full"),

@@ -87,3 +87,42 @@ def test_more_than_2_to_the_31_entries(sorted_indices):
     indptr, row, col = (torch.tensor(x, device="cuda") for x in [[0, nnz - 100, nnz], 1, 70])
     assert torch_ext.csr_find(indptr, indices, row, col, sorted_indices=sorted_indices) == nnz - 30
     assert torch_ext.csr_lookup(indptr, indices, values, row, col).tolist() == [5, 5]
+
+
+def test_a_max_over_more_than_2_to_the_31_elements(device, mode):
+    src = torch.zeros(2**24 + 1, 128, dtype=torch.half, device=device)
+    src[-1] = 5
+    indptr = torch.tensor([0, len(src)], device=device)
+    assert mode(torch_ext.segment_reduce)(src, indptr, "max").tolist() == [[5] * 128]
+
+
+@pytest.mark.gpu
+def test_ranges_of_more_than_2_to_the_32_rows():
+    size = 2**32 + 9
+    indptr = torch.tensor([1, 5, size - 2, size], device="cuda")
+    src = torch_ext.segment_gather(torch.tensor([1, 2**-20, 3]).bfloat16().cuda(), indptr, size)
+    assert src[[0, 1, -3, -1]].tolist() == [0, 1, 2**-20, 3]
+    assert torch_ext.segment_reduce(src, indptr).tolist() == [4, 2**12, 6]
+    assert torch_ext.segment_softmax(src, indptr)[[0, 1, -3, -1]].tolist() == [0, 0.25, 2**-32, 0.5]
+    with pytest.raises(RuntimeError, match="fewer than 4294967295 rows"):
+        torch_ext.segment_reduce(src.requires_grad_(), indptr, "max").sum().backward()
+
+
+@pytest.mark.gpu
+def test_features_past_2_to_the_32():
+    x = torch.zeros(2**25 + 1, 128, dtype=torch.half, device="cuda")
+    x[-1] = 2
+    ids = torch.tensor([len(x) - 1], device="cuda")
+    csr = torch_ext.CSR.from_coo(ids, ids, (len(x), len(x)))
+    assert csr.sddmm(x, x).item() == 512
+    assert csr.spmm(x).equal(x)
+
+
+@pytest.mark.gpu
+def test_a_csr_of_more_than_2_to_the_31_entries():
+    row = torch.zeros(2**31 + 5, dtype=torch.int32, device="cuda")
+    row[-2:] = 1
+    csr = torch_ext.CSR.from_coo(row, row, (2, 3))
+    cell = torch.tensor(1, device="cuda")
+    assert csr.find(cell, cell) == 2**31 + 3
+    assert csr.spmm(torch.tensor([2.0**-31, 7, 0], device="cuda")).tolist() == [1, 14]

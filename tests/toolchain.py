@@ -38,7 +38,9 @@ def succeeded(done):
 def need(found, what):
     """Skips the test without a tool, unless TORCH_EXT_REQUIRE_TOOLS is set, as in CI."""
     if not found:
-        (pytest.fail if os.environ.get("TORCH_EXT_REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
+        if os.environ.get("TORCH_EXT_REQUIRE_TOOLS"):
+            pytest.fail(f"needs {what}")
+        pytest.skip(f"needs {what}", allow_module_level=True)
     return found
 
 

@@ -11,6 +11,7 @@ from torch_ext._lookup import csr_find, csr_lookup
 from torch_ext._offsets import index_to_ptr, ptr_to_index
 from torch_ext._predicates import all_finite, all_true
 from torch_ext._search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
+from torch_ext._segment import segment_gather, segment_reduce, segment_softmax
 
 __all__ = [
     "CSR",
@@ -28,5 +29,8 @@ __all__ = [
     "lower_bound",
     "ptr_to_index",
     "searchsorted",
+    "segment_gather",
+    "segment_reduce",
+    "segment_softmax",
     "upper_bound",
 ]

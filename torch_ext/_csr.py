@@ -2,24 +2,42 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.types import Device
 from torch.utils import _pytree
 
-from torch_ext import _pattern
+from torch_ext import _message_graph, _pattern
 from torch_ext._lazy import Lazy
 from torch_ext._library import ops
 from torch_ext._numbers import plain_number
 from torch_ext._pattern import Census, Pattern
+from torch_ext._segment import Reduce, segment_softmax
+
+Value = TypeVar("Value")
+
+
+class MessageGraph(NamedTuple):
+    """_message_graph.Messages, with a CSR around the pattern."""
+
+    csr: "CSR"
+    edge: Tensor | None
+    is_replaced: Tensor | None
+
+    @staticmethod
+    def of(messages: _message_graph.Messages) -> "MessageGraph":
+        return MessageGraph(CSR(messages.pattern), messages.edge, messages.is_replaced)
 
 
 class _Derived(NamedTuple):
     transpose: "Lazy[CSR]"
     # What the samplers avoid, as (indptr, indices): without the diagonal, and with it.
     occupied: tuple[Lazy[tuple[Tensor, Tensor]], ...]
+    # Without self loops, and with them.
+    message_graphs: tuple[Lazy[MessageGraph], ...]
 
 
 class CSR:
@@ -170,17 +188,47 @@ class CSR:
 
     def lookup(self, values: Tensor, rows: Tensor, cols: Tensor, fill_value: float = 0) -> Tensor:
         """`values[find(rows, cols)]`, with `fill_value` where that is -1. Differentiable."""
-        if values.dim() == 0 or values.shape[0] != self.nnz:
-            raise RuntimeError(
-                f"torch_ext.CSR.lookup: values must have a row for each of the {self.nnz} "
-                f"entries, got shape {list(values.shape)}"
-            )
+        self._require_rows("lookup", "values", values, self.nnz, "entries")
         indptr, indices, order, _ = self._pattern
         arguments = indptr, indices, values, rows, cols, order
         return self._search(ops.csr_lookup.default, *arguments, fill_value=plain_number(fill_value))
 
     def _search(self, op: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
         return op(*arguments, **options, sorted_indices=True, hash_index=self._hash_index)
+
+    def spmm(self, x: Tensor, values: Tensor | None = None, reduce: Reduce = "sum") -> Tensor:
+        """`out[r] = reduce(values[e] * x[c])` over the entries e = (r, c). An empty row gives 0.
+
+        `x` is `[cols, F]`, or `[cols, H, F]` with `values` of `[nnz, H]`.
+        """
+        self._require_rows("spmm", "x", x, self.shape[1], "columns")
+        out: Tensor = ops.csr_spmm.default(
+            *self._pattern[:3], x, values, reduce, *self._transpose_for(x)
+        )
+        return out
+
+    def sddmm(self, a: Tensor, b: Tensor, op: Literal["dot", "add"] = "dot") -> Tensor:
+        """For each entry (r, c), `a[r] . b[c]` over the last dimension, or `a[r] + b[c]`."""
+        self._require_rows("sddmm", "b", b, self.shape[1], "columns")
+        out: Tensor = ops.csr_sddmm.default(*self._pattern[:3], a, b, op, *self._transpose_for(b))
+        return out
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """The softmax over each row's entries, for each trailing position."""
+        self._require_rows("softmax", "scores", scores, self.nnz, "entries")
+        return segment_softmax(scores, self._pattern.indptr, edge_ids=self._pattern.order)
+
+    def _transpose_for(self, by_col: Tensor) -> tuple[Tensor | None, ...]:
+        """Only the gradient of a tensor with a row for each column needs it."""
+        return self.T._pattern[:3] if by_col.requires_grad and torch.is_grad_enabled() else ()
+
+    @staticmethod
+    def _require_rows(method: str, name: str, tensor: Tensor, count: int, things: str) -> None:
+        if tensor.dim() == 0 or tensor.shape[0] != count:
+            raise RuntimeError(
+                f"torch_ext.CSR.{method}: {name} must have a row for each of the {count} {things}, "
+                f"got shape {list(tensor.shape)}"
+            )
 
     def sample_negatives(
         self,
@@ -227,8 +275,16 @@ class CSR:
     def _occupied(self, with_diagonal: bool) -> tuple[Tensor, Tensor]:
         derived = self._with_caches()._derived
         if derived is None:
-            return _occupied(self._pattern, None, with_diagonal)
+            return _pattern.occupied(self._pattern, None, with_diagonal)
         return derived.occupied[int(with_diagonal)].value
+
+    def _message_graph(self, self_loops: bool) -> MessageGraph:
+        if not self_loops and self._pattern.order is None:
+            return MessageGraph(self, None, None)
+        derived = self._with_caches()._derived
+        if derived is None:
+            return _message_graph_of(self._pattern, None, self_loops)
+        return derived.message_graphs[int(self_loops)].value
 
     def _with_caches(self) -> "CSR":
         """A CSR that is made inside a trace has none: what it needs becomes part of the graph."""
@@ -245,13 +301,25 @@ class CSR:
             csr._add_caches(lambda: pattern, known=itself())
             return csr
 
+        def message_graph(self_loops: bool) -> MessageGraph:
+            graph = _message_graph_of(pattern, census, self_loops)
+            graph.csr._add_caches(graph.csr._pattern.transposed)
+            return graph
+
+        def without_and_with(build: Callable[[bool], Value]) -> tuple[Lazy[Value], ...]:
+            return tuple(Lazy(partial(build, option), self.device) for option in (False, True))
+
         self._derived = _Derived(
             Lazy(transpose, self.device, known),
-            (
-                Lazy(lambda: _occupied(pattern, census, False), self.device),
-                Lazy(lambda: _occupied(pattern, census, True), self.device),
-            ),
+            without_and_with(partial(_pattern.occupied, pattern, census)),
+            without_and_with(message_graph),
         )
+
+    @property
+    def _tensors(self) -> dict[str, Tensor]:
+        """An exported program holds these names, and refuses a CSR that has others."""
+        named = {**self._pattern._asdict(), "hash_index": self._hash_index}
+        return {name: tensor for name, tensor in named.items() if tensor is not None}
 
     def __repr__(self) -> str:
         facts = [f"shape={self.shape}", f"nnz={self.nnz}", f"device='{self.device}'"]
@@ -270,40 +338,27 @@ class CSR:
         self._with_caches()
 
 
-def _occupied(
-    pattern: Pattern, census: Census | None, with_diagonal: bool
-) -> tuple[Tensor, Tensor]:
-    indptr, indices, _, _ = pattern
-    is_complete = (
-        census is not None
-        and census.cells == indices.shape[0]
-        and (not with_diagonal or census.on_diagonal == min(pattern.shape))
+def _message_graph_of(pattern: Pattern, census: Census | None, self_loops: bool) -> MessageGraph:
+    if not self_loops:
+        return MessageGraph.of(_message_graph.as_stored(pattern))
+    may_have_loops = census is None or census.on_diagonal > 0
+    return MessageGraph.of(
+        _message_graph.with_self_loops(*pattern.coo(), pattern.shape, may_have_loops)
     )
-    if is_complete:
-        # Objects of their own, or a trace would come to rely on their being the pattern's.
-        return indptr.detach(), indices.detach()
-    indptr, indices = ops.csr_distinct(indptr, indices, pattern.shape[1], with_diagonal)
-    return indptr, indices
-
-
-def _flatten_with_keys(csr: CSR) -> tuple[list[tuple[Any, Any]], None]:
-    return [(_pytree.GetAttrKey(name), getattr(csr, name)) for name in _TRACED], None
 
 
 def _unflatten(children: Iterable[Any], _: None) -> CSR:
-    pattern, hash_index = children
-    return CSR(pattern, None, hash_index)
+    (tensors,) = children
+    pattern = Pattern(*(tensors.get(name) for name in Pattern._fields))
+    return CSR(pattern, None, tensors.get("hash_index"))
 
 
 torch.serialization.add_safe_globals([CSR])
-
-# So that torch.export takes a CSR as an input. Exported programs hold these names.
-_TRACED = ("_pattern", "_hash_index")
-_pytree._register_namedtuple(Pattern, serialized_type_name="torch_ext.Pattern")
+# So that torch.export takes a CSR as an input.
 _pytree.register_pytree_node(
     CSR,
-    lambda csr: ([getattr(csr, name) for name in _TRACED], None),
+    lambda csr: ([csr._tensors], None),
     _unflatten,
     serialized_type_name="torch_ext.CSR",
-    flatten_with_keys_fn=_flatten_with_keys,
+    flatten_with_keys_fn=lambda csr: ([(_pytree.GetAttrKey("_tensors"), csr._tensors)], None),
 )

@@ -2,7 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import torch
@@ -10,6 +11,13 @@ from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import _disable_current_modes
 
 Value = TypeVar("Value")
+
+
+@contextmanager
+def _plain_tensors() -> Iterator[None]:
+    """What is kept must not be torch.export's fake, torch.func's wrapper or an inference tensor."""
+    with _disable_current_modes(), torch._C._DisableFuncTorch(), torch.inference_mode(False):
+        yield
 
 
 class Lazy(Generic[Value]):
@@ -35,8 +43,7 @@ class Lazy(Generic[Value]):
             return known
         if self._built is not None and self._written is None:
             return self._built
-        # Neither torch.export's fake tensors nor inference tensors may be kept.
-        with self._lock, _disable_current_modes(), torch.inference_mode(False):
+        with self._lock, _plain_tensors():
             if self._device.type == "cuda":
                 with torch.cuda.device(self._device):
                     return self._on_current_stream()

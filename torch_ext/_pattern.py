@@ -71,6 +71,21 @@ def checked(
         return _pattern(indptr, indices, order, shape[1]), Census(cells, on_diagonal)
 
 
+def occupied(pattern: Pattern, census: Census | None, with_diagonal: bool) -> tuple[Tensor, Tensor]:
+    """(indptr, indices) of the distinct cells that a sampler avoids."""
+    indptr, indices, _, _ = pattern
+    is_complete = (
+        census is not None
+        and census.cells == indices.shape[0]
+        and (not with_diagonal or census.on_diagonal == min(pattern.shape))
+    )
+    if is_complete:
+        # Objects of their own, or a trace would come to rely on their being the pattern's.
+        return indptr.detach(), indices.detach()
+    indptr, indices = ops.csr_distinct(indptr, indices, pattern.shape[1], with_diagonal)
+    return indptr, indices
+
+
 def to_state(pattern: Pattern, hashed: bool) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
@@ -94,8 +109,10 @@ def from_state(state: Any) -> tuple[Pattern, Census | None, bool]:
     for name, kind in kinds.items():
         if name not in state or not isinstance(state[name], kind):
             raise RuntimeError(f"torch_ext.CSR: the saved pattern is damaged: no valid {name}")
-    arrays = state["indptr"], state["indices"], state["order"]
+    arrays = [state["indptr"], state["indices"], state["order"]]
     shape = rows_and_cols(state["shape"])
     if arrays[0].is_meta:
-        return _pattern(*arrays, shape[1]), None, state["hashed"]
+        return _pattern(arrays[0], arrays[1], arrays[2], shape[1]), None, state["hashed"]
+    with torch.inference_mode(False):
+        arrays = [x.clone() if x is not None and x.is_inference() else x for x in arrays]
     return *checked(ops._csr_from_saved, arrays, shape), state["hashed"]

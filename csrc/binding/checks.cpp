@@ -57,6 +57,43 @@ void OpChecks::pattern(const Tensor& indptr, const Tensor& indices) const {
   same_device("indices", indices, "indptr", indptr);
 }
 
+void OpChecks::edge_ids(const Tensor& edge_ids, const Tensor& indices) const {
+  if (!edge_ids.defined()) return;
+  dtype("edge_ids", edge_ids, kIndexDtypes);
+  same_device("edge_ids", edge_ids, "indices", indices);
+  same_shape("edge_ids", edge_ids, "indices", indices);
+}
+
+void OpChecks::features(const char* name, const Tensor& tensor, const Tensor& indptr) const {
+  dtype(name, tensor, kFloatDtypes);
+  same_device(name, tensor, "indptr", indptr);
+  TORCH_EXT_REQUIRE(*this, tensor.dim() >= 1, name,
+                    " must have at least 1 dimension, got a 0-d tensor");
+}
+
+void OpChecks::same_features(const char* name, const Tensor& tensor, const char* other_name,
+                             const Tensor& other) const {
+  const bool same = tensor.dim() == other.dim() &&
+                    starts_with(tensor.sym_sizes().slice(1), other.sym_sizes().slice(1));
+  TORCH_EXT_REQUIRE(*this, same, name, " and ", other_name,
+                    " must match in all but the first dimension, got shapes ", tensor.sym_sizes(),
+                    " and ", other.sym_sizes());
+}
+
+void OpChecks::same_dtype(const char* name, const Tensor& tensor, const char* other_name,
+                          const Tensor& other) const {
+  TORCH_EXT_REQUIRE(*this, tensor.scalar_type() == other.scalar_type(), name,
+                    " must have the dtype of ", other_name, ", ", dtype_text(other), ", got ",
+                    dtype_text(tensor));
+}
+
+void OpChecks::row_count(const char* name, const Tensor& tensor, const c10::SymInt& count,
+                         const char* things) const {
+  TORCH_EXT_REQUIRE(*this, holds(tensor.sym_size(0).sym_eq(count)), name,
+                    " must have a row for each of the ", count, " ", things, ", got shape ",
+                    tensor.sym_sizes());
+}
+
 void OpChecks::not_negative(const char* name, const c10::SymInt& value) const {
   TORCH_EXT_REQUIRE(*this, holds(value.sym_ge(0)), name, " must not be negative, got ", value);
 }

@@ -70,7 +70,12 @@ inline at::ScalarType dtype_to_count(const c10::SymInt& count) {
   return fits ? at::kInt : at::kLong;
 }
 
-inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
+// Schemas have optional tensors, and our own code undefined ones.
+using OptionalTensor = std::optional<at::Tensor>;
+
+inline at::Tensor tensor_of(const OptionalTensor& tensor) { return tensor.value_or(at::Tensor()); }
+
+inline OptionalTensor optional_of(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
@@ -92,6 +97,18 @@ class OpChecks {
   void indptr(const at::Tensor& indptr) const;
   // The two arrays of a CSR matrix.
   void pattern(const at::Tensor& indptr, const at::Tensor& indices) const;
+  // If defined, one for each of the indices.
+  void edge_ids(const at::Tensor& edge_ids, const at::Tensor& indices) const;
+  // Floats in at least one dimension, on the device of `indptr`.
+  void features(const char* name, const at::Tensor& tensor, const at::Tensor& indptr) const;
+  // The same shape but for the first dimension.
+  void same_features(const char* name, const at::Tensor& tensor, const char* other_name,
+                     const at::Tensor& other) const;
+  void same_dtype(const char* name, const at::Tensor& tensor, const char* other_name,
+                  const at::Tensor& other) const;
+  // A row for each of `count` things.
+  void row_count(const char* name, const at::Tensor& tensor, const c10::SymInt& count,
+                 const char* things) const;
   void not_negative(const char* name, const c10::SymInt& value) const;
   // Within kMaxCells.
   void matrix_shape(const c10::SymInt& rows, const c10::SymInt& cols) const;

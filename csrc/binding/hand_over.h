@@ -83,6 +83,10 @@ inline void* data_or_null(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.mutable_data_ptr() : nullptr;
 }
 
+inline const void* const_data_or_null(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.const_data_ptr() : nullptr;
+}
+
 inline at::Tensor contiguous_if_given(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.contiguous() : tensor;
 }

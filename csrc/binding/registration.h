@@ -25,8 +25,9 @@ inline void fall_through(torch::Library& library, const std::string& name, c10::
   library.impl(name.c_str(), torch::dispatch(key, torch::CppFunction::makeFallthrough()));
 }
 
-// Without an `Autograd` kernel, the op's output has no gradient.
-template <auto Function, auto Autograd = nullptr>
+// Without an `Autograd` kernel, the op's output has no gradient. Without `Autocast`, it casts
+// nothing.
+template <auto Function, auto Autograd = nullptr, auto Autocast = nullptr>
 void define_op(torch::Library& library, const char* schema) {
   using c10::DispatchKey;
   const std::string name = op_name(schema);
@@ -38,6 +39,10 @@ void define_op(torch::Library& library, const char* schema) {
     fall_through(library, name, DispatchKey::Autograd);
   } else {
     implement<Autograd>(library, name, DispatchKey::Autograd);
+  }
+  if constexpr (!std::is_null_pointer_v<decltype(Autocast)>) {
+    implement<Autocast>(library, name, DispatchKey::AutocastCPU);
+    implement<Autocast>(library, name, DispatchKey::AutocastCUDA);
   }
 }
 

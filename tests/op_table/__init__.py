@@ -2,17 +2,22 @@
 
 import pytest
 
-from op_table import lookup, patterns, search, streaming
+from op_table import graph, lookup, patterns, search, streaming
 
-OPS = [row for family in [streaming, search, lookup, patterns] for row in family.ROWS]
+OPS = [row for family in [streaming, search, lookup, patterns, graph] for row in family.ROWS]
 
-every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
-every_differentiable_op = pytest.mark.parametrize(
-    "op", [op for op in OPS if op.differentiable is not None], ids=lambda op: op.name
-)
+
+def each_of(ops):
+    return pytest.mark.parametrize("op", list(ops), ids=str)
+
+
+every_op = each_of(OPS)
+every_differentiable_op = each_of(op for op in OPS if op.differentiable)
+# For slow tests of what an op's variants have in common.
+every_schema = each_of({op.name: op for op in OPS}.values())
 
 
 def requiring_grad(op, call):
-    if op.differentiable is not None:
-        call.args[op.differentiable].requires_grad_()
+    for tensor in op.floats(call):
+        tensor.requires_grad_()
     return call

@@ -98,7 +98,7 @@ ROWS = [
         lambda n: with_values(find_sized(n), (2,), fill_value=-1),
         lookup_samples,
         lookup_bad,
-        differentiable=2,
+        differentiable=(2,),
     ),
     Op(
         "_csr_lookup_backward",
@@ -106,6 +106,6 @@ ROWS = [
         lambda n: as_backward(with_values(find_sized(n), (2,))),
         lambda: [as_backward(c) for c in lookup_samples() if c.args[2].is_floating_point()],
         backward_bad,
-        differentiable=2,
+        differentiable=(2,),
     ),
 ]

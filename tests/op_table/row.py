@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
-from inputs import Call
+from inputs import Call, assert_close, assert_same
 
 import torch_ext
 
@@ -17,8 +17,21 @@ class Op:
     samples: Callable[[], Iterable[Call]]
     # Calls that must be refused, each with a pattern for the message.
     bad: Callable[[], Iterable[tuple[Call, str]]]
-    # Which argument has a gradient.
-    differentiable: int | None = None
+    # Which arguments have a gradient.
+    differentiable: tuple[int, ...] = ()
+    # What tells this row from the op's others.
+    variant: str = ""
+    # Whether its samples are free of rounding.
+    is_exact: bool = True
+
+    def __str__(self):
+        return f"{self.name}-{self.variant}" if self.variant else self.name
+
+    def assert_equal(self, actual, expected):
+        (assert_same if self.is_exact else assert_close)(actual, expected)
+
+    def floats(self, call):
+        return [call.args[i] for i in self.differentiable if call.args[i] is not None]
 
     @property
     def overload(self):

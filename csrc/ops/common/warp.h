@@ -24,12 +24,12 @@ __device__ inline StridedRange grid_stride_of_warp(int64_t count) {
   return {blockIdx.x * warps_per_block + threadIdx.x / kLanes, count, gridDim.x * warps_per_block};
 }
 
-// The value of the lane whose id differs by `mask`, for a type made of 4-byte words.
+// The value of another lane, counted modulo kLanes, for a type made of 4-byte words.
 template <typename T>
-__device__ T shuffle_xor(const T& value, int mask) {
+__device__ T shuffle(const T& value, int lane) {
   auto words = bit_cast<Pack<uint32_t, sizeof(T) / 4>>(value);
   TORCH_EXT_UNROLL
-  for (uint32_t& word : words.at) word = __shfl_xor_sync(kAllLanes, word, mask);
+  for (uint32_t& word : words.at) word = __shfl_sync(kAllLanes, word, lane & (kLanes - 1));
   return bit_cast<T>(words);
 }
 

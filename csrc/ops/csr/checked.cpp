@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <optional>
+#include <string>
 #include <tuple>
 
 #include "binding/hand_over.h"
@@ -30,6 +31,11 @@ int64_t value_at(const Tensor& tensor, int64_t position) {
 std::optional<int64_t> first_true(const Tensor& flags) {
   if (!flags.any().item<bool>()) return std::nullopt;
   return flags.view(at::kByte).argmax().item<int64_t>();
+}
+
+void require_values(const OpChecks& check, const Tensor& tensor) {
+  TORCH_EXT_REQUIRE(check, tensor.is_cpu() || tensor.is_cuda(),
+                    "the ids must be on the CPU or a CUDA device, got ", tensor.device());
 }
 
 Survey survey(const Coo& any_cells) {
@@ -67,6 +73,7 @@ Survey checked_survey(const OpChecks& check, const Coo& cells, const char* col_n
 Coo checked_csr(const OpChecks& check, const Tensor& indptr, const Tensor& indices,
                 int64_t num_rows, int64_t num_cols) {
   check.pattern(indptr, indices);
+  require_values(check, indptr);
   check.matrix_shape(num_rows, num_cols);
   TORCH_EXT_REQUIRE(check, indptr.numel() == num_rows + 1, "indptr must have ", num_rows + 1,
                     " offsets for ", num_rows, " rows, got ", indptr.numel());
@@ -101,6 +108,7 @@ Pattern from_coo(const Tensor& row, const Tensor& col, int64_t num_rows, int64_t
   constexpr OpChecks kCheck("CSR.from_coo");
   const Coo cells{row, col, num_rows, num_cols};
   cells.check(kCheck);
+  require_values(kCheck, row);
   return build(kCheck, cells, "col");
 }
 
@@ -140,9 +148,11 @@ Pattern from_saved(const Tensor& indptr, const Tensor& indices, const std::optio
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  library.def("_csr_from_coo", from_coo);
-  library.def("_csr_from_csr", from_csr);
-  library.def("_csr_from_saved", from_saved);
+  const std::string rest = ", int num_rows, int num_cols) -> (Tensor, Tensor, Tensor?, int, int)";
+  library.def(("_csr_from_coo(Tensor row, Tensor col" + rest).c_str(), from_coo);
+  library.def(("_csr_from_csr(Tensor indptr, Tensor indices" + rest).c_str(), from_csr);
+  library.def(("_csr_from_saved(Tensor indptr, Tensor indices, Tensor? order" + rest).c_str(),
+              from_saved);
 }
 
 }  // namespace torch_ext::ops

@@ -15,7 +15,7 @@ __global__ void survey_kernel(const CellList cells, Survey* total) {
   Survey own;
   EntryTiles::for_each(cells.count, [&](int64_t i) { own.merge(cells.survey(i)); });
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
-    own.merge(shuffle_xor(own, distance));
+    own.merge(shuffle(own, lane_id() ^ distance));
   }
   if (lane_id() != 0) return;
   const auto word = [](int64_t& field) { return reinterpret_cast<unsigned long long*>(&field); };

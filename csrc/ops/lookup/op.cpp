@@ -3,10 +3,10 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
-#include <torch/csrc/autograd/custom_function.h>
 
 #include <optional>
 
+#include "binding/autograd.h"
 #include "binding/checks.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
@@ -18,14 +18,6 @@ namespace torch_ext::ops {
 namespace {
 
 using at::Tensor;
-using OptionalTensor = std::optional<Tensor>;
-
-void check_edge_ids(const OpChecks& check, const Tensor& edge_ids, const Tensor& indices) {
-  if (!edge_ids.defined()) return;
-  check.dtype("edge_ids", edge_ids, kIndexDtypes);
-  check.same_device("edge_ids", edge_ids, "indices", indices);
-  check.same_shape("edge_ids", edge_ids, "indices", indices);
-}
 
 // Of a contiguous table.
 HashIndex hash_index_of(const Tensor& table, int64_t rows) {
@@ -37,7 +29,7 @@ HashIndex hash_index_of(const Tensor& table, int64_t rows) {
 Tensor csr_hash_index(const Tensor& indptr, const Tensor& indices, const OptionalTensor& edge_ids) {
   constexpr OpChecks kCheck("csr_hash_index");
   kCheck.pattern(indptr, indices);
-  check_edge_ids(kCheck, edge_ids.value_or(Tensor()), indices);
+  kCheck.edge_ids(tensor_of(edge_ids), indices);
   Tensor table = at::empty_symint({HashIndex::buckets_for(indices.sym_numel()), HashIndex::kSlots},
                                   indices.options().dtype(at::kLong));
   if (table.is_meta()) return table;
@@ -45,7 +37,7 @@ Tensor csr_hash_index(const Tensor& indptr, const Tensor& indices, const Optiona
   table.fill_(static_cast<int64_t>(HashIndex::kEmpty));
   const Tensor row = call_ptr_to_index(indptr, indices.numel());
   const Tensor col = indices.contiguous();
-  const Tensor ids = contiguous_if_given(edge_ids.value_or(Tensor()));
+  const Tensor ids = contiguous_if_given(tensor_of(edge_ids));
   const InsertArgs args{.row = index_array(row),
                         .col = index_array(col),
                         .edge_ids = index_array(ids),
@@ -77,7 +69,7 @@ struct Cells {
       check.dtype(name, *tensor, kIndexDtypes);
       check.same_device(name, *tensor, "indptr", indptr);
     }
-    check_edge_ids(check, edge_ids, indices);
+    check.edge_ids(edge_ids, indices);
     if (hash_index.defined()) {
       check.same_device("hash_index", hash_index, "indptr", indptr);
       const bool is_table =
@@ -132,13 +124,8 @@ struct Cells {
 Tensor csr_find(const Tensor& indptr, const Tensor& indices, const Tensor& rows, const Tensor& cols,
                 const OptionalTensor& edge_ids, bool sorted_indices,
                 const OptionalTensor& hash_index) {
-  const Cells cells{indptr,
-                    indices,
-                    rows,
-                    cols,
-                    edge_ids.value_or(Tensor()),
-                    sorted_indices,
-                    hash_index.value_or(Tensor())};
+  const Cells cells{
+      indptr, indices, rows, cols, tensor_of(edge_ids), sorted_indices, tensor_of(hash_index)};
   return cells.find(cells.checked_shape(OpChecks("csr_find")), FindArgs::kNoValues);
 }
 
@@ -166,13 +153,8 @@ Tensor csr_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& val
                   const at::Scalar& fill_value, bool sorted_indices,
                   const OptionalTensor& hash_index) {
   constexpr OpChecks kCheck("csr_lookup");
-  const Cells cells{indptr,
-                    indices,
-                    rows,
-                    cols,
-                    edge_ids.value_or(Tensor()),
-                    sorted_indices,
-                    hash_index.value_or(Tensor())};
+  const Cells cells{
+      indptr, indices, rows, cols, tensor_of(edge_ids), sorted_indices, tensor_of(hash_index)};
   const c10::SymDimVector shape = cells.checked_shape(kCheck);
   kCheck.dtype("values", values, kRealDtypes);
   kCheck.same_device("values", values, "indptr", indptr);
@@ -218,13 +200,8 @@ Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Te
                            c10::SymInt value_count, bool sorted_indices,
                            const OptionalTensor& hash_index) {
   constexpr OpChecks kCheck("_csr_lookup_backward");
-  const Cells cells{indptr,
-                    indices,
-                    rows,
-                    cols,
-                    edge_ids.value_or(Tensor()),
-                    sorted_indices,
-                    hash_index.value_or(Tensor())};
+  const Cells cells{
+      indptr, indices, rows, cols, tensor_of(edge_ids), sorted_indices, tensor_of(hash_index)};
   const c10::SymDimVector shape = cells.checked_shape(kCheck);
   kCheck.dtype("grad", grad, kFloatDtypes);
   kCheck.same_device("grad", grad, "indptr", indptr);
@@ -241,25 +218,7 @@ Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Te
   return sums.to(grad.scalar_type());
 }
 
-// The two ops are linear in their float tensor, and each is the other's gradient.
-Tensor call_lookup(const Cells& cells, const Tensor& values, const at::Scalar& fill_value) {
-  static const auto op = find_op<decltype(csr_lookup)>("torch_ext::csr_lookup");
-  return op.call(cells.indptr, cells.indices, values, cells.rows, cells.cols,
-                 optional_of(cells.edge_ids), fill_value, cells.sorted_indices,
-                 optional_of(cells.hash_index));
-}
-
-Tensor call_backward(const Cells& cells, const Tensor& grad, const c10::SymInt& value_count) {
-  static const auto op = find_op<decltype(csr_lookup_backward)>("torch_ext::_csr_lookup_backward");
-  return op.call(cells.indptr, cells.indices, grad, cells.rows, cells.cols,
-                 optional_of(cells.edge_ids), value_count, cells.sorted_indices,
-                 optional_of(cells.hash_index));
-}
-
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
-
-void save(AutogradContext* context, const Cells& cells) {
+void save_cells(AutogradContext* context, const Cells& cells) {
   context->save_for_backward(
       {cells.indptr, cells.indices, cells.rows, cells.cols, cells.edge_ids, cells.hash_index});
   context->saved_data["sorted_indices"] = cells.sorted_indices;
@@ -272,56 +231,58 @@ Cells saved_cells(AutogradContext* context) {
           saved[5]};
 }
 
-struct CsrLookup : torch::autograd::Function<CsrLookup> {
-  static constexpr bool is_traceable = true;
+// The two ops are linear in their float tensor, and each is the other's gradient.
+template <typename Op, typename Extra>
+Tensor call_with(const Op& op, const Tensor& floats, const Cells& cells, const Extra& extra) {
+  return op.call(cells.indptr, cells.indices, floats, cells.rows, cells.cols,
+                 optional_of(cells.edge_ids), extra, cells.sorted_indices,
+                 optional_of(cells.hash_index));
+}
 
-  static Tensor forward(AutogradContext* context, const Tensor& values, const Cells& cells,
-                        const at::Scalar& fill_value) {
-    save(context, cells);
-    context->saved_data["value_count"] = values.dim() > 0 ? values.sym_size(0) : 0;
-    const at::AutoDispatchBelowADInplaceOrView below;
-    return call_lookup(cells, values, fill_value);
+Tensor call_lookup(const Tensor& values, const Cells& cells, const at::Scalar& fill_value) {
+  static const auto op = find_op<decltype(csr_lookup)>("torch_ext::csr_lookup");
+  return call_with(op, values, cells, fill_value);
+}
+
+struct CsrLookupBackward : GradientNode<CsrLookupBackward> {
+  static Tensor call(const Tensor& grad, const Cells& cells, const c10::SymInt& value_count) {
+    static const auto op =
+        find_op<decltype(csr_lookup_backward)>("torch_ext::_csr_lookup_backward");
+    return call_with(op, grad, cells, value_count);
+  }
+
+  static void save(AutogradContext* context, const Tensor& /*result*/, const Tensor& /*grad*/,
+                   const Cells& cells, const c10::SymInt& /*value_count*/) {
+    save_cells(context, cells);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    return {call_lookup(grads[0], saved_cells(context), 0), {}, {}};
+  }
+};
+
+struct CsrLookup : GradientNode<CsrLookup> {
+  static constexpr auto call = call_lookup;
+
+  static void save(AutogradContext* context, const Tensor& /*result*/, const Tensor& values,
+                   const Cells& cells, const at::Scalar& /*fill_value*/) {
+    save_cells(context, cells);
+    context->saved_data["value_count"] = values.sym_size(0);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const c10::SymInt value_count = context->saved_data["value_count"].toSymInt();
-    return {call_backward(saved_cells(context), grads[0], value_count), {}, {}};
+    return {CsrLookupBackward::call(grads[0], saved_cells(context), value_count), {}, {}};
   }
 };
 
-struct CsrLookupBackward : torch::autograd::Function<CsrLookupBackward> {
-  static constexpr bool is_traceable = true;
-
-  static Tensor forward(AutogradContext* context, const Tensor& grad, const Cells& cells,
-                        const c10::SymInt& value_count) {
-    save(context, cells);
-    const at::AutoDispatchBelowADInplaceOrView below;
-    return call_backward(cells, grad, value_count);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    return {call_lookup(saved_cells(context), grads[0], 0), {}, {}};
-  }
-};
-
-// A node costs microseconds, so a call that needs none skips it.
-template <typename Node, auto Call, typename Extra>
-Tensor with_autograd(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
+template <typename Node, typename Extra>
+Tensor record_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
                      const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
                      Extra extra, bool sorted_indices, const OptionalTensor& hash_index) {
-  OpChecks("csr_lookup").no_tangent("values", floats);
-  const Cells cells{indptr,
-                    indices,
-                    rows,
-                    cols,
-                    edge_ids.value_or(Tensor()),
-                    sorted_indices,
-                    hash_index.value_or(Tensor())};
-  if (c10::GradMode::is_enabled() && floats.requires_grad()) {
-    return Node::apply(floats, cells, extra);
-  }
-  const at::AutoDispatchBelowADInplaceOrView below;
-  return Call(cells, floats, extra);
+  const Cells cells{
+      indptr, indices, rows, cols, tensor_of(edge_ids), sorted_indices, tensor_of(hash_index)};
+  return record<Node>("csr_lookup", {{"values", floats}}, floats, cells, extra);
 }
 
 }  // namespace
@@ -333,12 +294,12 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
       library,
       "csr_find(Tensor indptr, Tensor indices, Tensor rows, Tensor cols, "
       "Tensor? edge_ids=None, *, bool sorted_indices=False, Tensor? hash_index=None) -> Tensor");
-  define_op<csr_lookup, with_autograd<CsrLookup, call_lookup, const at::Scalar&>>(
+  define_op<csr_lookup, record_lookup<CsrLookup, const at::Scalar&>>(
       library,
       "csr_lookup(Tensor indptr, Tensor indices, Tensor values, Tensor rows, Tensor cols, "
       "Tensor? edge_ids=None, *, Scalar fill_value=0, bool sorted_indices=False, Tensor? "
       "hash_index=None) -> Tensor");
-  define_op<csr_lookup_backward, with_autograd<CsrLookupBackward, call_backward, c10::SymInt>>(
+  define_op<csr_lookup_backward, record_lookup<CsrLookupBackward, c10::SymInt>>(
       library,
       "_csr_lookup_backward(Tensor indptr, Tensor indices, Tensor grad, Tensor rows, Tensor cols, "
       "Tensor? edge_ids, SymInt value_count, bool sorted_indices, Tensor? hash_index=None) -> "

@@ -58,7 +58,7 @@ void count(const CountArgs& args, StreamHandle stream) {
   const int64_t threads = resident_warps() * kLanes;
   const bool in_packs = args.out_count > threads;
   const int64_t round = int64_t{kLanes} * (in_packs ? kPack : 1);
-  const int64_t per_warp = round * lesser<int64_t>(ceil_div(args.out_count, threads * kPack), 8);
+  const int64_t per_warp = round * lesser<int64_t>(args.out_count / (threads * kPack) + 1, 8);
   // The search never reads most ids of long rows, and checking them all would triple its time.
   const bool checks_all = args.kind == CountArgs::Keys::kOffsets || args.key_count <= 1 << 20;
   const int64_t checked = checks_all ? args.key_count : 1 << 12;

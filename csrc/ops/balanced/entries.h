@@ -1,0 +1,101 @@
+// The entries of a CSR matrix or of a list of segments, cut into spans of equal work.
+//
+// Think of all entries in a line, with one more step after each row. A span is a fixed length of
+// that line. So a giant row is shared by many spans, a million empty ones are too, and where the
+// cuts fall depends on nothing but the input: not on threads, and not on timing.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/common/offsets.h"
+
+namespace torch_ext::ops {
+
+// Ids are kept in 32 bits, where this is none of them.
+inline constexpr uint32_t kNoEntry = UINT32_MAX;
+
+// The first row that is unfinished at some point of the line, and the first entry that is to come.
+struct Cursor {
+  int64_t row;
+  int64_t entry;
+};
+
+struct Span {
+  Cursor begin;
+  Cursor end;
+};
+
+struct Entries {
+  Offsets offsets;
+  // Which row of the dense operand each entry reads. Null means the row at its own position.
+  IndexArray sources;
+  int64_t source_count;
+  // Where each entry is in per-entry tensors. Null likewise.
+  IndexArray ids;
+  int64_t span_length;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t spans() const {
+    return ceil_div(offsets.rows + offsets.entries, span_length);
+  }
+
+  // Where to look for the first unfinished row. Whatever the offsets, the spans reach every row.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Range rows_near(int64_t point) const {
+    if (point == 0) return {};
+    const int64_t end = lesser(point + 1, offsets.rows);
+    return {lesser(greater<int64_t>(point - offsets.entries, 0), end), end};
+  }
+
+  // Whether nothing of the row is left at this point of the line.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_finished(int64_t row, int64_t point) const {
+    return offsets.indptr[row + 1] <= point - row;
+  }
+
+  // Within the entries even if the offsets are bad, which shows when their row is visited.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t start_of(int64_t row) const {
+    return lesser(greater<int64_t>(offsets.indptr[row], 0), offsets.entries);
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Cursor cursor(int64_t unfinished_row, int64_t point) const {
+    const int64_t start = start_of(unfinished_row);
+    if (unfinished_row == offsets.rows) return {unfinished_row, start};
+    return {unfinished_row, lesser(greater(start, point - unfinished_row), offsets.entries)};
+  }
+
+  // The span's first row, if it ends there but began in an earlier one. Otherwise -1.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t cut_row(const Span& span) const {
+    const auto [row, entry] = span.begin;
+    return row < span.end.row && start_of(row) < entry ? row : -1;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t source(int64_t entry) const {
+    if (sources.data == nullptr) return entry;
+    const int64_t source = sources[entry];
+    const bool is_valid =
+        TORCH_EXT_EXPECT(source >= 0 && source < source_count,
+                         "torch_ext: entry %lld refers to row %lld of a tensor that has %lld",
+                         entry, source, source_count);
+    return is_valid ? source : 0;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t id(int64_t entry) const {
+    if (ids.data == nullptr) return entry;
+    const int64_t id = ids[entry];
+    const bool is_valid =
+        TORCH_EXT_EXPECT(id >= 0 && id < offsets.entries,
+                         "torch_ext: edge_ids[%lld] is %lld, out of range for %lld entries", entry,
+                         id, offsets.entries);
+    return is_valid ? id : 0;
+  }
+
+  // The entries before the first row and after the last.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t stray_count() const {
+    const int64_t inside = start_of(offsets.rows) - start_of(0);
+    return offsets.entries - greater<int64_t>(inside, 0);
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t stray(int64_t i) const {
+    return i < start_of(0) ? i : i + offsets.entries - stray_count();
+  }
+};
+
+}  // namespace torch_ext::ops

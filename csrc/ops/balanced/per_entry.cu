@@ -1,0 +1,198 @@
+// The passes that compute something for each entry, from its row and its source.
+#include "ops/balanced/kernel.h"
+#include "ops/balanced/walk.h"
+
+namespace torch_ext::ops {
+namespace {
+
+// Calls on_tile(tile, the span's first row, pass) on this warp's share of the work.
+template <typename OnTile>
+__device__ void for_each_tile(const Entries& entries, const Groups& groups, const Divisor& spans,
+                              const OnTile& on_tile) {
+  for (const int64_t item : grid_stride_of_warp(spans.value() * groups.passes)) {
+    const int64_t pass = spans.divide(item);
+    const Span span = find_span(entries, item - pass * spans.value());
+    walk<true>(
+        entries, span, [&](const Tile& tile) { on_tile(tile, span.begin.row, pass); },
+        [](int64_t /*row*/, unsigned /*empty*/) {});
+  }
+}
+
+// Neighbouring groups take neighbouring entries, so that stores coalesce however narrow a row is.
+template <typename T, int N, typename Combiner>
+__global__ void __launch_bounds__(kWalkBlock) map_kernel(TORCH_EXT_GRID_CONSTANT const MapArgs args,
+                                                         const Groups groups, const Divisor spans) {
+  using OfRow = typename Combiner::OfRow;
+  const auto width = static_cast<uint32_t>(args.width);
+  for_each_tile(
+      args.entries, groups, spans, [&](const Tile& tile, int64_t first_row, int64_t pass) {
+        const int64_t feature = groups.pack(pass) * N;
+        if (feature >= width) return;
+        const auto* by_row = static_cast<const OfRow*>(args.by_row) + first_row * width + feature;
+        const T* by_source =
+            static_cast<const T*>(args.by_source) + tile.first_source * width + feature;
+        T* out = static_cast<T*>(args.out) + tile.first_id * width + feature;
+        for (int first = groups.own(); first < tile.count; first += groups.count() * kRun) {
+          Pack<T, N> values[kRun] = {};
+          if constexpr (Combiner::kReadsSource) {
+            TORCH_EXT_UNROLL
+            for (int k = 0; k < kRun; ++k) {
+              const uint64_t source = tile.staged.source[first + k * groups.count()];
+              values[k] = load_pack<T, N>(by_source + source * width);
+            }
+          }
+          TORCH_EXT_UNROLL
+          for (int k = 0; k < kRun; ++k) {
+            const int slot = first + k * groups.count();
+            const uint64_t row = Tile::row_of(tile.staged.mark[slot]);
+            const auto of_row = load_pack<OfRow, N>(by_row + row * width);
+            TORCH_EXT_UNROLL
+            for (int f = 0; f < N; ++f)
+              values[k].at[f] = Combiner::apply(of_row.at[f], values[k].at[f]);
+          }
+          TORCH_EXT_UNROLL
+          for (int k = 0; k < kRun; ++k) {
+            const int slot = first + k * groups.count();
+            if (slot < tile.count)
+              store_pack(out + uint64_t{tile.staged.id[slot]} * width, values[k]);
+          }
+        }
+      });
+  zero_strays(args.entries, args.width, static_cast<T*>(args.out));
+}
+
+template <typename T>
+void map(const MapArgs& args, StreamHandle stream) {
+  const bool in_packs = are_in_packs<T>(args.width, args.by_row, args.by_source);
+  const Groups groups(args.width / (in_packs ? kPackSize<T> : 1));
+  with_combiner<T>(args, [&](auto combiner) {
+    using Combiner = decltype(combiner);
+    launch(in_packs ? map_kernel<T, kPackSize<T>, Combiner> : map_kernel<T, 1, Combiner>,
+           walk_policy(args.entries, groups), stream, args, groups, Divisor(args.entries.spans()));
+  });
+}
+
+// Adds N features of each entry of a run to its sum.
+template <typename T, int N, bool HasWinners>
+__device__ void add_products(const DotArgs& args, const Tile& tile, int first, int64_t first_row,
+                             int64_t feature, Accumulator<T> (&sums)[kRun]) {
+  const auto width = static_cast<uint32_t>(args.heads * args.head_width);
+  const auto sources = load_run(tile.staged.source + first);
+  const auto marks = load_run(tile.staged.mark + first);
+  const T* a = computed_once(static_cast<const T*>(args.a) + first_row * width + feature);
+  const T* b = computed_once(static_cast<const T*>(args.b) + feature);
+  const auto row = [&](int k) -> uint64_t { return Tile::row_of(marks.at[k]); };
+
+  Pack<T, N> of_source[kRun];
+  TORCH_EXT_UNROLL
+  for (int k = 0; k < kRun; ++k)
+    of_source[k] = load_pack<T, N>(b + uint64_t{sources.at[k]} * width);
+  // Few runs have more than two rows.
+  auto of_row = load_pack<T, N>(a + row(0) * width);
+  auto of_last_row = of_row;
+  if (row(kRun - 1) != row(0)) of_last_row = load_pack<T, N>(a + row(kRun - 1) * width);
+
+  TORCH_EXT_UNROLL
+  for (int k = 0; k < kRun; ++k) {
+    if (k > 0 && row(k) != row(k - 1)) {
+      of_row = row(k) == row(kRun - 1) ? of_last_row : load_pack<T, N>(a + row(k) * width);
+    }
+    uint32_t id = 0;
+    auto winners = Pack<uint32_t, N>::of(id);
+    if constexpr (HasWinners) {
+      id = static_cast<uint32_t>(tile.first_id + tile.staged.id[first + k]);
+      const int64_t of = args.winners.by_source ? sources.at[k] : first_row + row(k);
+      winners = load_pack<uint32_t, N>(args.winners.ids + of * width + feature);
+    }
+    TORCH_EXT_UNROLL
+    for (int f = 0; f < N; ++f) {
+      if (winners.at[f] == id) sums[k] += of_row.at[f] * of_source[k].at[f];
+    }
+  }
+}
+
+// Sums each of a run's values over `lanes` neighbours. At each step two lanes trade halves of what
+// they hold, which takes 7 shuffles for 8 lanes where one value at a time would take 24. Returns
+// the part of the run that this lane ends up with, at the front of `sums`.
+template <typename Float>
+__device__ Range sum_over_lanes(Float (&sums)[kRun], int lanes) {
+  int first = 0;
+  TORCH_EXT_UNROLL
+  for (int distance = 1; distance < kRun; distance *= 2) {
+    if (distance >= lanes) break;
+    const int half = kRun / 2 / distance;
+    const bool keeps_upper = (lane_id() & distance) != 0;
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < half; ++k) {
+      const Float traded = keeps_upper ? sums[k] : sums[half + k];
+      sums[k] =
+          (keeps_upper ? sums[half + k] : sums[k]) + __shfl_xor_sync(kAllLanes, traded, distance);
+    }
+    first += keeps_upper ? half : 0;
+  }
+  for (int distance = kRun; distance < lanes; distance *= 2) {
+    sums[0] += __shfl_xor_sync(kAllLanes, sums[0], distance);
+  }
+  const bool is_spare = (lane_id() & (lanes - 1)) >= kRun;
+  return {first, first + (is_spare ? 0 : greater(kRun >> trailing_zeros(lanes), 1))};
+}
+
+// Each head has 2^head_bits lanes of a group.
+template <typename T, int N, bool HasWinners>
+__global__ void __launch_bounds__(kWalkBlock)
+    dot_kernel(TORCH_EXT_GRID_CONSTANT const DotArgs args, const Groups groups, const Divisor spans,
+               int head_bits) {
+  const int head_lanes = 1 << head_bits;
+  const auto heads = static_cast<uint32_t>(args.heads);
+  const auto head_width = static_cast<int>(args.head_width);
+  for_each_tile(args.entries, groups, spans,
+                [&](const Tile& tile, int64_t first_row, int64_t pass) {
+                  const int64_t head = groups.pack(pass) >> head_bits;
+                  T* out = static_cast<T*>(args.out) + tile.first_id * heads + head;
+                  for (int step = 0; step < tile.count; step += groups.count() * kRun) {
+                    const int first = step + groups.own() * kRun;
+                    Accumulator<T> sums[kRun] = {};
+                    TORCH_EXT_UNROLL_BY(1)
+                    for (int feature = (lane_id() & (head_lanes - 1)) * N;
+                         head < heads && feature < head_width; feature += head_lanes * N) {
+                      add_products<T, N, HasWinners>(args, tile, first, first_row,
+                                                     head * head_width + feature, sums);
+                    }
+                    const Range own = sum_over_lanes(sums, head_lanes);
+                    const int slot = first + static_cast<int>(own.begin);
+                    const int count =
+                        head < heads ? lesser(static_cast<int>(own.size()), tile.count - slot) : 0;
+                    TORCH_EXT_UNROLL
+                    for (int k = 0; k < kRun; ++k) {
+                      if (k >= count) break;
+                      store_streaming(out + uint64_t{tile.staged.id[slot + k]} * heads,
+                                      static_cast<T>(sums[k]));
+                    }
+                  }
+                });
+  zero_strays(args.entries, args.heads, static_cast<T*>(args.out));
+}
+
+template <typename T, bool HasWinners>
+void dot(const DotArgs& args, StreamHandle stream) {
+  const bool in_packs = are_in_packs<T>(args.head_width, args.a, args.b, args.winners.ids);
+  const int64_t packs = args.head_width / (in_packs ? kPackSize<T> : 1);
+  const int head_bits = index_bits(lesser<int64_t>(packs, kLanes));
+  const Groups groups(args.heads << head_bits);
+  launch(in_packs ? dot_kernel<T, kPackSize<T>, HasWinners> : dot_kernel<T, 1, HasWinners>,
+         walk_policy(args.entries, groups), stream, args, groups, Divisor(args.entries.spans()),
+         head_bits);
+}
+
+}  // namespace
+
+void launch_map(const MapArgs& args, StreamHandle stream) {
+  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, map<T>(args, stream));
+}
+
+void launch_dot(const DotArgs& args, StreamHandle stream) {
+  TORCH_EXT_DISPATCH_FLOAT(
+      args.dtype, T, (args.winners.ids != nullptr ? dot<T, true> : dot<T, false>)(args, stream));
+}
+
+}  // namespace torch_ext::ops
