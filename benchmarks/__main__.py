@@ -11,10 +11,13 @@ from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
 from benchmarks.harness import Harness
 from benchmarks.host import host_cases
+from benchmarks.layers import layer_cases
 from benchmarks.lookup import lookup_cases
 from benchmarks.offsets import offset_cases
 from benchmarks.peers import Setting
 from benchmarks.search import search_cases
+from benchmarks.segment import segment_cases, softmax_cases
+from benchmarks.sparse import sddmm_cases, spmm_cases
 from benchmarks.streaming import all_finite_cases, all_true_cases, fill_cases
 
 SUITES = {
@@ -25,6 +28,11 @@ SUITES = {
     "lookup": lookup_cases,
     "csr": csr_cases,
     "offsets": offset_cases,
+    "segment": segment_cases,
+    "softmax": softmax_cases,
+    "spmm": spmm_cases,
+    "sddmm": sddmm_cases,
+    "layers": layer_cases,
     "host": host_cases,
     "custom_op": custom_op_cases,
 }
@@ -44,6 +52,14 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--repeats", type=int, default=15, help="timed runs of each")
     parser.add_argument("--no-compile", action="store_true", help="skip torch.compile peers")
+    parser.add_argument(
+        "--graphs",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="more graphs for the segment and sparse ops: .npz with row and col",
+    )
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"), help="a folder")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
@@ -55,7 +71,12 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    setting = Setting(torch.device(arguments.device), arguments.shrink, not arguments.no_compile)
+    setting = Setting(
+        torch.device(arguments.device),
+        arguments.shrink,
+        not arguments.no_compile,
+        tuple(arguments.graphs),
+    )
     harness = Harness(setting.device, arguments.repeats, copy_bytes=2**30 >> setting.shrink)
     machine = report.describe_machine(harness)
     print("; ".join(f"{name}: {value}" for name, value in machine.items()), report.HEADER, sep="\n")
@@ -69,6 +90,7 @@ def main() -> None:
 
     stem = arguments.out / arguments.device
     report.write(results, machine, stem)
+    print(*report.geometric_means(results), sep="\n")
     missed = sum(result.misses() for result in results)
     print(f"{missed} of {len(results)} missed a target. Wrote {stem}.json, .md and .png")
 

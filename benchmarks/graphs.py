@@ -1,9 +1,13 @@
 """Generated graphs, as the sorted, distinct keys `row * nodes + col`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from benchmarks.peers import Setting
 
 
 @dataclass(frozen=True)
@@ -50,3 +54,13 @@ def make_graph(name: str, shrink: int, device: torch.device, times: int = 1) -> 
     if name.startswith("rmat"):
         return rmat(20 - shrink, draws, device, shuffle=name == "rmat")
     return uniform({"uniform": 20, "dense": 16}[name] - shrink, draws, device)
+
+
+def each_graph(setting: Setting) -> Iterator[tuple[str, Graph]]:
+    for name in GRAPHS:
+        yield name, make_graph(name, setting.shrink, setting.device)
+    for path in setting.graph_files:
+        with np.load(path, allow_pickle=False) as arrays:
+            row, col = (torch.from_numpy(arrays[end]).long() for end in ["row", "col"])
+        nodes = int(max(row.max(), col.max())) + 1
+        yield path.stem, Graph(nodes, (row * nodes + col).unique().to(setting.device))

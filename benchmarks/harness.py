@@ -33,6 +33,7 @@ class Case:
     # Timed once and on the wall clock, because they take seconds.
     slow_peers: dict[str, Run] = field(default_factory=dict)
     tolerance: float = 0
+    weighs_peers: bool = False
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Result:
     copy_share: float | None
     scratch_bytes: int | None
     targets: dict[str, float]
+    peers_scratch_bytes: dict[str, int | None]
 
     def speedup(self, peer: str = "fastest") -> float:
         times = {"fastest": min(self.peers_us.values()), **self.peers_us}
@@ -77,7 +79,19 @@ class Harness:
         times |= {name: self._time_to_finish(run) for name, run in case.slow_peers.items()}
         ours = times.pop("torch_ext")
         share = case.bytes_moved / ours / self.copy_bytes_per_us if case.bytes_moved else None
-        return Result(case.group, case.name, ours, times, share, self._scratch(case), case.targets)
+        weighed = {
+            name: self._scratch(run) for name, run in case.peers.items() if case.weighs_peers
+        }
+        return Result(
+            case.group,
+            case.name,
+            ours,
+            times,
+            share,
+            self._scratch(case.ours),
+            case.targets,
+            weighed,
+        )
 
     def _check(self, case: Case, name: str, run: Run) -> None:
         if case.reset is not None:
@@ -91,15 +105,17 @@ class Harness:
         if not isinstance(case.expected, Tensor):
             return case.expected(result)
         result = torch.as_tensor(result, device=self.device)
+        if result.is_floating_point():
+            result = result.to(case.expected.dtype)
         close = partial(torch.isclose, rtol=case.tolerance, atol=case.tolerance)
         same = close if case.tolerance else torch.eq
         return result.shape == case.expected.shape and bool(same(result, case.expected).all())
 
-    def _scratch(self, case: Case) -> int | None:
+    def _scratch(self, run: Run) -> int | None:
         if self.device.type != "cuda":
             return None
         torch.cuda.reset_peak_memory_stats()
-        result = case.ours()
+        result = run()
         scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
         del result
         return int(scratch)

@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ class Setting:
     # Sizes shrink by 2 ** shrink from those meant for a large GPU.
     shrink: int
     compile: bool
+    # Graphs to run beside the generated ones.
+    graph_files: tuple[Path, ...] = ()
 
     @property
     def on_gpu(self) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import platform
+import statistics
 from importlib import metadata
 from pathlib import Path
 
@@ -34,7 +35,11 @@ def describe_machine(harness: Harness) -> dict[str, str]:
         "python": platform.python_version(),
         "torch": torch.__version__,
         "cuda": str(torch.version.cuda),
-        **{name: packages[name] for name in packages if name.startswith(("cupy", "triton"))},
+        **{
+            name: packages[name]
+            for name in packages
+            if name.startswith(("cupy", "triton", "torch_geo", "torch-geo"))
+        },
     }
 
 
@@ -57,9 +62,23 @@ def table_row(result: Result) -> str:
         f"{result.speedup():.2f}",
         ", ".join(targets) + (" **missed**" if result.misses() else ""),
         f"{result.copy_share:.0%}" if result.copy_share else "",
-        f"{result.scratch_bytes / 2**20:,.2f} MiB" if result.scratch_bytes else "",
+        ", ".join(
+            f"{who} {size / 2**20:,.2f} MiB".strip()
+            for who, size in {"": result.scratch_bytes, **result.peers_scratch_bytes}.items()
+            if size
+        ),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def geometric_means(results: list[Result]) -> list[str]:
+    groups: dict[str, list[float]] = {}
+    for result in results:
+        groups.setdefault(result.group, []).append(result.speedup())
+    return [
+        f"- {group}: geometric mean {statistics.geometric_mean(speedups):.2f} over {len(speedups)}"
+        for group, speedups in groups.items()
+    ]
 
 
 def plot(results: list[Result], title: str) -> Figure:
@@ -89,7 +108,7 @@ def write(results: list[Result], machine: dict[str, str], stem: Path) -> None:
         json.dumps({"machine": machine, "results": records}, indent=1)
     )
     facts = [f"- {name}: {value}" for name, value in machine.items()]
-    lines = [*facts, "", HEADER, *map(table_row, results), ""]
+    lines = [*facts, "", HEADER, *map(table_row, results), "", *geometric_means(results), ""]
     stem.with_suffix(".md").write_text("\n".join(lines), encoding="utf-8")
     plot(results, f"{machine['device']}, torch {machine['torch']}").savefig(
         stem.with_suffix(".png")

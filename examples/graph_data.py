@@ -28,6 +28,18 @@ class Edges:
     shape: tuple[int, int]
 
 
+@dataclass(frozen=True)
+class LabelledGraph:
+    edges: Edges
+    # A sparse matrix of nodes by features.
+    features: Edges
+    feature_values: Tensor
+    # -1 for a node without one.
+    label: Tensor
+    # The nodes to train on, to validate on and to test on, all of them labelled.
+    splits: list[Tensor]
+
+
 def generate_communities(nodes: int = 4000, communities: int = 40, degree: int = 24) -> Edges:
     """Nineteen edges in twenty stay inside a community, and some nodes are far more popular."""
     size = nodes // communities
@@ -35,6 +47,70 @@ def generate_communities(nodes: int = 4000, communities: int = 40, degree: int =
     inside = row // size * size + (torch.rand(row.shape).square() * size).long()
     col = torch.where(torch.rand(row.shape) < 0.95, inside, torch.randint(nodes, row.shape))
     return Edges(row, col, (nodes, nodes))
+
+
+def generate_topics(nodes: int = 2100, topics: int = 7, words: int = 140) -> LabelledGraph:
+    """A community is a topic. A node has ten words, of which two on average are its topic's."""
+    label = torch.arange(nodes) // (nodes // topics)
+    node = torch.arange(nodes).repeat_interleave(10)
+    of_topic = label[node] * (words // topics) + torch.randint(words // topics, node.shape)
+    word = torch.where(torch.rand(node.shape) < 0.2, of_topic, torch.randint(words, node.shape))
+    return LabelledGraph(
+        generate_communities(nodes, topics, degree=8),
+        Edges(node, word, (nodes, words)),
+        torch.ones(len(node)),
+        label,
+        list(torch.randperm(nodes).split([140, 500, nodes - 640])),
+    )
+
+
+def read_labelled_graph(path: Path) -> LabelledGraph:
+    """Reads an `.npz` graph that also has `y`, `train_mask`, `val_mask`, `test_mask` and features.
+
+    The features are a matrix `x`, or CSR arrays `x_indptr`, `x_indices`, `x_data` and `x_shape`.
+    """
+    edges = read_graph(path)
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return _labelled(edges, arrays)
+    except Exception as error:
+        raise GraphError(f"cannot read features and labels from {path}: {error}") from error
+
+
+def _labelled(edges: Edges, arrays: Any) -> LabelledGraph:
+    if "x" in arrays:
+        x = scipy.sparse.csr_array(arrays["x"].astype(np.float32))
+    else:
+        parts = arrays["x_data"].astype(np.float32), arrays["x_indices"], arrays["x_indptr"]
+        x = scipy.sparse.csr_array(parts, shape=tuple(arrays["x_shape"]))
+        x.check_format()
+    nodes = x.shape[0]
+    if max(edges.shape) > nodes:
+        raise ValueError(f"the graph has shape {edges.shape}, but only {nodes} nodes have features")
+    if not np.isfinite(x.data).all():
+        raise ValueError("a feature is infinite or NaN")
+
+    def for_each_node(name: str, array: Any) -> Tensor:
+        numbers = _whole_numbers(name, array)
+        if len(numbers) != nodes:
+            raise ValueError(f"{name} has {len(numbers)} values for {nodes} nodes")
+        return numbers
+
+    label = for_each_node("y + 1", arrays["y"] + 1.0) - 1
+    splits = []
+    for name in ["train_mask", "val_mask", "test_mask"]:
+        splits.append(((for_each_node(name, arrays[name] * 1) > 0) & (label >= 0)).nonzero()[:, 0])
+        if len(splits[-1]) == 0:
+            raise ValueError(f"{name} has no labelled node")
+    cells = x.tocoo()
+    features = Edges(torch.tensor(cells.row), torch.tensor(cells.col), x.shape)
+    return LabelledGraph(
+        Edges(edges.row, edges.col, (nodes, nodes)),
+        features,
+        torch.tensor(cells.data),
+        label,
+        splits,
+    )
 
 
 def read_graph(path: Path) -> Edges:

@@ -6,7 +6,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 import torch
-from graph_data import Edges, GraphError, generate_communities, read_graph
+from graph_data import Edges, GraphError, generate_communities, read_graph, read_labelled_graph
 from link_prediction import GuardedAdam, LinkModel, area_under_curve, held_out_auc, split_links
 
 ROW, COL = np.array([0, 2, 1]), np.array([3, 0, 1])
@@ -68,6 +68,41 @@ def test_a_bad_file_is_explained(content, message, tmp_path):
         path.write_text(content)
     with pytest.raises(GraphError, match=message):
         read_graph(path)
+
+
+LABELLED = {
+    "row": ROW,
+    "col": ROW[::-1],
+    "x": np.eye(3, 2),
+    "y": [1, 0, -1],
+    **{f"{split}_mask": [True, False, True] for split in ["train", "val", "test"]},
+}
+
+
+def test_a_labelled_graph_in_either_form(tmp_path):
+    sparse = {"x_indptr": [0, 1, 2, 2], "x_indices": [0, 1], "x_data": [1, 1], "x_shape": [3, 2]}
+    for arrays in [LABELLED, {k: v for k, v in LABELLED.items() if k != "x"} | sparse]:
+        np.savez(tmp_path / "graph.npz", **arrays)
+        graph = read_labelled_graph(tmp_path / "graph.npz")
+        assert cells(graph.features.row, graph.features.col) == [(0, 0), (1, 1)]
+        assert [nodes.tolist() for nodes in graph.splits] == [[0]] * 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": None}, "x_data is not a file in the archive"),
+        ({"x": np.eye(2)}, "only 2 nodes have features"),
+        ({"x": np.full((3, 1), np.nan)}, "a feature is infinite or NaN"),
+        ({"y": [0, 1]}, "has 2 values for 3 nodes"),
+        ({"val_mask": [0, 0, 1]}, "val_mask has no labelled node"),
+    ],
+)
+def test_a_bad_labelled_graph_is_explained(change, message, tmp_path):
+    arrays = {name: array for name, array in (LABELLED | change).items() if array is not None}
+    np.savez(tmp_path / "graph.npz", **arrays)
+    with pytest.raises(GraphError, match=message):
+        read_labelled_graph(tmp_path / "graph.npz")
 
 
 def test_no_held_out_link_is_trained_on():

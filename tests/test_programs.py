@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from inputs import assert_same
 from toolchain import ROOT, copy_of_the_project, python, succeeded
 
 from benchmarks.harness import Case, Harness, WrongResultError
@@ -43,6 +44,29 @@ def test_two_processes_train_what_one_does(tmp_path):
     assert (one - two).norm() < 0.01 * one.norm()
 
 
+def classify(*arguments):
+    done = python("examples/node_classification.py", *arguments)
+    return float(re.search(r"test accuracy: ([0-9.]+)", succeeded(done))[1])
+
+
+def test_a_gcn_classifies_cora(graph_folder):
+    assert classify("--graph", graph_folder / "cora.npz") > 79.5
+
+
+@pytest.mark.parametrize("model", ["gcn", "gat"])
+def test_one_seed_trains_the_same_weights_twice(model, device, tmp_path):
+    options = ["--model", model, "--device", device, "--epochs", 200, "--amp", "--save"]
+    # There are seven classes.
+    assert min(classify(*options, tmp_path / name) for name in ["first", "second"]) > 85
+    assert_same(torch.load(tmp_path / "first"), torch.load(tmp_path / "second"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["gcn", "gat"])
+def test_a_compiled_classifier_learns(model):
+    assert classify("--model", model, "--epochs", 200, "--compile", "--amp") > 85
+
+
 def test_the_demo_explains_a_bad_graph(tmp_path):
     path = tmp_path / "tiny.mtx"
     path.write_text("%%MatrixMarket matrix coordinate pattern general\n3 3 1\n1 2\n")
@@ -57,7 +81,9 @@ def test_the_benchmarks_write_their_reports(device, tmp_path):
     succeeded(done)
     report = json.loads((tmp_path / f"{device}.json").read_text())
     assert report["machine"]["torch"] == torch.__version__
-    assert {"fill_", "all_true", "search", "csr_find"} < {r["group"] for r in report["results"]}
+    assert {"fill_", "all_true", "search", "csr_find", "from_coo", "spmm", "GATConv"} < {
+        r["group"] for r in report["results"]
+    }
     assert "| csr_find | rmat, int32 |" in (tmp_path / f"{device}.md").read_text()
     assert (tmp_path / f"{device}.png").read_bytes().startswith(b"\x89PNG")
 

@@ -73,6 +73,8 @@ def describe(csrc: Path) -> BuildSpec:
             *shared_flags,
             "-g0",
             "-fvisibility=hidden",
+            # Lets a loop that chooses between floats vectorise. No result changes.
+            "-fno-trapping-math",
             # Without it, at::parallel_for silently runs on one thread.
             "-fopenmp",
             *(["-DTORCH_EXT_WITH_CUDA"] if with_cuda else []),

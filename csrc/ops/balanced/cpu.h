@@ -16,7 +16,7 @@ inline int64_t span_length(int64_t row_bytes) {
 inline Span find_span(const Entries& entries, int64_t index) {
   const auto cursor = [&](int64_t point) {
     const auto [first, last] = entries.rows_near(point);
-    const auto is_finished = [&](int64_t row) { return entries.is_finished(row, point); };
+    const auto is_finished = [&](int64_t row) { return entries.finish_of(row) <= point; };
     return entries.cursor(partition_point(first, last, is_finished), point);
   };
   return {cursor(index * entries.span_length), cursor((index + 1) * entries.span_length)};

@@ -45,12 +45,12 @@ struct Entries {
     return {lesser(greater<int64_t>(point - offsets.entries, 0), end), end};
   }
 
-  // Whether nothing of the row is left at this point of the line.
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_finished(int64_t row, int64_t point) const {
-    return offsets.indptr[row + 1] <= point - row;
+  // The point of the line from which nothing of the row is left.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t finish_of(int64_t row) const {
+    return row + start_of(row + 1);
   }
 
-  // Within the entries even if the offsets are bad, which shows when their row is visited.
+  // Within the entries even if the offsets are bad.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t start_of(int64_t row) const {
     return lesser(greater<int64_t>(offsets.indptr[row], 0), offsets.entries);
   }

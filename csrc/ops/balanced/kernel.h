@@ -72,8 +72,10 @@ void with_reducer(const ReduceArgs& args, const Visit& visit) {
       reduction == Reduction::kMin || reduction == Reduction::kWinnerOfMin ? -1 : 1;
   if (args.winners.ids != nullptr) {
     visit(Sum<T>{}, std::true_type{});
-  } else if (reduction == Reduction::kSum || reduction == Reduction::kMean) {
-    visit(Sum<T>{reduction == Reduction::kMean}, std::false_type{});
+  } else if (reduction == Reduction::kSum) {
+    visit(Sum<T>{}, std::false_type{});
+  } else if (reduction == Reduction::kMean) {
+    visit(Mean<T>{}, std::false_type{});
   } else if (reduction == Reduction::kMax || reduction == Reduction::kMin) {
     visit(Extreme<T>{sign}, std::false_type{});
   } else if (reduction == Reduction::kNormalizer) {
@@ -96,6 +98,8 @@ TORCH_EXT_HOST_DEVICE State merge_strided(State total, const State* first, int64
 template <typename Reducer>
 TORCH_EXT_HOST_DEVICE void merge_bundle(const ReduceArgs& args, int64_t bundle, int64_t feature) {
   using State = typename Reducer::State;
+  // Only a bundle inside one row is used, and this shows most of the others.
+  if (args.cut_rows[bundle * args.kBundle + 1] >= 0) return;
   args.bundle<State>(bundle)[feature] =
       merge_strided<Reducer>(Reducer::identity(), args.tail<State>(bundle * args.kBundle) + feature,
                              args.kBundle, 2 * args.width);

@@ -37,8 +37,8 @@ struct HandedOver {
     const bool keeps_ids = compares_ids || any.ids.defined() || any.winners.defined();
     TORCH_EXT_REQUIRE(check, std::max(source_count, keeps_ids ? count : 0) < kNoEntry,
                       "what is reached through an index must have fewer than ", kNoEntry, " rows");
-    TORCH_EXT_REQUIRE(check, row_width(worked_on) <= INT32_MAX / 2,
-                      "a row must have fewer than 2**30 features, got ", row_width(worked_on));
+    TORCH_EXT_REQUIRE(check, row_width(worked_on) < 1 << 28,
+                      "a row must have fewer than 2**28 features, got ", row_width(worked_on));
     entries = {.offsets = offsets_of(tensors.indptr, count),
                .sources = index_array(tensors.sources),
                .source_count = source_count,

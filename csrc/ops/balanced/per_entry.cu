@@ -11,50 +11,49 @@ __device__ void for_each_tile(const Entries& entries, const Groups& groups, cons
                               const OnTile& on_tile) {
   for (const int64_t item : grid_stride_of_warp(spans.value() * groups.passes)) {
     const int64_t pass = spans.divide(item);
-    const Span span = find_span(entries, item - pass * spans.value());
-    walk<true>(
-        entries, span, [&](const Tile& tile) { on_tile(tile, span.begin.row, pass); },
-        [](int64_t /*row*/, unsigned /*empty*/) {});
+    Walk walk(entries, item - pass * spans.value(), [](int64_t /*row*/, unsigned /*empty*/) {});
+    walk.mark_every_entry();
+    walk.for_each_tile(
+        false, [](int64_t /*first_id*/, const auto& /*ids*/) {},
+        [&](const Tile& tile) { on_tile(tile, walk.span().begin.row, pass); });
   }
+  check_offsets(entries.offsets);
 }
 
 // Neighbouring groups take neighbouring entries, so that stores coalesce however narrow a row is.
 template <typename T, int N, typename Combiner>
-__global__ void __launch_bounds__(kWalkBlock) map_kernel(TORCH_EXT_GRID_CONSTANT const MapArgs args,
-                                                         const Groups groups, const Divisor spans) {
+__global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(false))
+    map_kernel(TORCH_EXT_GRID_CONSTANT const MapArgs args, const Groups groups,
+               const Divisor spans) {
   using OfRow = typename Combiner::OfRow;
-  const auto width = static_cast<uint32_t>(args.width);
+  const int64_t width = args.width;
   for_each_tile(
       args.entries, groups, spans, [&](const Tile& tile, int64_t first_row, int64_t pass) {
         const int64_t feature = groups.pack(pass) * N;
         if (feature >= width) return;
-        const auto* by_row = static_cast<const OfRow*>(args.by_row) + first_row * width + feature;
-        const T* by_source =
-            static_cast<const T*>(args.by_source) + tile.first_source * width + feature;
-        T* out = static_cast<T*>(args.out) + tile.first_id * width + feature;
+        const RowsFrom by_row(static_cast<const OfRow*>(args.by_row) + first_row * width + feature,
+                              width);
+        const RowsFrom by_source(
+            static_cast<const T*>(args.by_source) + tile.first_source * width + feature, width);
+        const RowsFrom out(static_cast<T*>(args.out) + tile.first_id * width + feature, width);
         for (int first = groups.own(); first < tile.count; first += groups.count() * kRun) {
+          const auto slot = [&](int k) { return first + k * groups.count(); };
           Pack<T, N> values[kRun] = {};
           if constexpr (Combiner::kReadsSource) {
             TORCH_EXT_UNROLL
-            for (int k = 0; k < kRun; ++k) {
-              const uint64_t source = tile.staged.source[first + k * groups.count()];
-              values[k] = load_pack<T, N>(by_source + source * width);
-            }
+            for (int k = 0; k < kRun; ++k)
+              values[k] = load_pack<T, N>(by_source[tile.sources[slot(k)]]);
           }
           TORCH_EXT_UNROLL
           for (int k = 0; k < kRun; ++k) {
-            const int slot = first + k * groups.count();
-            const uint64_t row = Tile::row_of(tile.staged.mark[slot]);
-            const auto of_row = load_pack<OfRow, N>(by_row + row * width);
+            const auto of_row = load_pack<OfRow, N>(by_row[Mark::row(tile.marks[slot(k)])]);
             TORCH_EXT_UNROLL
             for (int f = 0; f < N; ++f)
               values[k].at[f] = Combiner::apply(of_row.at[f], values[k].at[f]);
           }
           TORCH_EXT_UNROLL
           for (int k = 0; k < kRun; ++k) {
-            const int slot = first + k * groups.count();
-            if (slot < tile.count)
-              store_pack(out + uint64_t{tile.staged.id[slot]} * width, values[k]);
+            if (slot(k) < tile.count) store_pack(out[tile.ids[slot(k)]], values[k]);
           }
         }
       });
@@ -72,42 +71,48 @@ void map(const MapArgs& args, StreamHandle stream) {
   });
 }
 
-// Adds N features of each entry of a run to its sum.
+// The dot product over N features, for each entry of a run.
 template <typename T, int N, bool HasWinners>
-__device__ void add_products(const DotArgs& args, const Tile& tile, int first, int64_t first_row,
-                             int64_t feature, Accumulator<T> (&sums)[kRun]) {
-  const auto width = static_cast<uint32_t>(args.heads * args.head_width);
-  const auto sources = load_run(tile.staged.source + first);
-  const auto marks = load_run(tile.staged.mark + first);
-  const T* a = computed_once(static_cast<const T*>(args.a) + first_row * width + feature);
-  const T* b = computed_once(static_cast<const T*>(args.b) + feature);
-  const auto row = [&](int k) -> uint64_t { return Tile::row_of(marks.at[k]); };
+__device__ void multiply_run(const DotArgs& args, const Tile& tile, int first, int64_t first_row,
+                             uint32_t feature, Accumulator<T> (&sums)[kRun]) {
+  const int64_t width = args.heads * args.head_width;
+  const auto sources = load_run(tile.sources + first);
+  const auto marks = load_run(tile.marks + first);
+  const RowsFrom a(static_cast<const T*>(args.a) + first_row * width + feature, width);
+  const RowsFrom b(static_cast<const T*>(args.b) + feature, width);
+  const auto row = [&](int k) { return Mark::row(marks.at[k]); };
 
   Pack<T, N> of_source[kRun];
   TORCH_EXT_UNROLL
-  for (int k = 0; k < kRun; ++k)
-    of_source[k] = load_pack<T, N>(b + uint64_t{sources.at[k]} * width);
-  // Few runs have more than two rows.
-  auto of_row = load_pack<T, N>(a + row(0) * width);
-  auto of_last_row = of_row;
-  if (row(kRun - 1) != row(0)) of_last_row = load_pack<T, N>(a + row(kRun - 1) * width);
-
-  TORCH_EXT_UNROLL
-  for (int k = 0; k < kRun; ++k) {
-    if (k > 0 && row(k) != row(k - 1)) {
-      of_row = row(k) == row(kRun - 1) ? of_last_row : load_pack<T, N>(a + row(k) * width);
-    }
+  for (int k = 0; k < kRun; ++k) of_source[k] = load_pack<T, N>(b[sources.at[k]]);
+  auto of_row = load_pack<T, N>(a[row(0)]);
+  const auto add = [&](int k) {
     uint32_t id = 0;
     auto winners = Pack<uint32_t, N>::of(id);
     if constexpr (HasWinners) {
-      id = static_cast<uint32_t>(tile.first_id + tile.staged.id[first + k]);
+      id = static_cast<uint32_t>(tile.first_id + tile.ids[first + k]);
       const int64_t of = args.winners.by_source ? sources.at[k] : first_row + row(k);
       winners = load_pack<uint32_t, N>(args.winners.ids + of * width + feature);
     }
+    sums[k] = 0;
     TORCH_EXT_UNROLL
     for (int f = 0; f < N; ++f) {
       if (winners.at[f] == id) sums[k] += of_row.at[f] * of_source[k].at[f];
     }
+  };
+
+  if (__all_sync(kAllLanes, row(0) == row(kRun - 1) && first + kRun <= tile.count)) {
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kRun; ++k) add(k);
+    return;
+  }
+  // Few runs have more than two rows, so the last is loaded ahead too.
+  const auto of_last_row = load_pack<T, N>(a[row(kRun - 1)]);
+  TORCH_EXT_UNROLL
+  for (int k = 0; k < kRun; ++k) {
+    if (k > 0 && row(k) != row(k - 1))
+      of_row = row(k) == row(kRun - 1) ? of_last_row : load_pack<T, N>(a[row(k)]);
+    add(k);
   }
 }
 
@@ -139,37 +144,44 @@ __device__ Range sum_over_lanes(Float (&sums)[kRun], int lanes) {
 
 // Each head has 2^head_bits lanes of a group.
 template <typename T, int N, bool HasWinners>
-__global__ void __launch_bounds__(kWalkBlock)
+__global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(!HasWinners))
     dot_kernel(TORCH_EXT_GRID_CONSTANT const DotArgs args, const Groups groups, const Divisor spans,
                int head_bits) {
   const int head_lanes = 1 << head_bits;
   const auto heads = static_cast<uint32_t>(args.heads);
   const auto head_width = static_cast<int>(args.head_width);
-  for_each_tile(args.entries, groups, spans,
-                [&](const Tile& tile, int64_t first_row, int64_t pass) {
-                  const int64_t head = groups.pack(pass) >> head_bits;
-                  T* out = static_cast<T*>(args.out) + tile.first_id * heads + head;
-                  for (int step = 0; step < tile.count; step += groups.count() * kRun) {
-                    const int first = step + groups.own() * kRun;
-                    Accumulator<T> sums[kRun] = {};
-                    TORCH_EXT_UNROLL_BY(1)
-                    for (int feature = (lane_id() & (head_lanes - 1)) * N;
-                         head < heads && feature < head_width; feature += head_lanes * N) {
-                      add_products<T, N, HasWinners>(args, tile, first, first_row,
-                                                     head * head_width + feature, sums);
-                    }
-                    const Range own = sum_over_lanes(sums, head_lanes);
-                    const int slot = first + static_cast<int>(own.begin);
-                    const int count =
-                        head < heads ? lesser(static_cast<int>(own.size()), tile.count - slot) : 0;
-                    TORCH_EXT_UNROLL
-                    for (int k = 0; k < kRun; ++k) {
-                      if (k >= count) break;
-                      store_streaming(out + uint64_t{tile.staged.id[slot + k]} * heads,
-                                      static_cast<T>(sums[k]));
-                    }
-                  }
-                });
+  for_each_tile(
+      args.entries, groups, spans, [&](const Tile& tile, int64_t first_row, int64_t pass) {
+        const auto head = static_cast<uint32_t>(groups.pack(pass) >> head_bits);
+        const RowsFrom out(static_cast<T*>(args.out) + tile.first_id * heads + head, heads);
+        for (int step = 0; step < tile.count; step += groups.count() * kRun) {
+          const int first = step + groups.own() * kRun;
+          Accumulator<T> sums[kRun];
+          Range own;
+          // A head takes several rounds only if it has the whole warp, and then a lane holds one
+          // sum.
+          Accumulator<T> of_earlier_rounds = 0;
+          int round = 0;
+          do {
+            const int feature = round + (lane_id() & (head_lanes - 1)) * N;
+            const bool is_live = head < heads && feature < head_width;
+            multiply_run<T, N, HasWinners>(args, tile, first, first_row,
+                                           is_live ? head * head_width + feature : 0, sums);
+            TORCH_EXT_UNROLL
+            for (Accumulator<T>& sum : sums) sum = is_live ? sum : 0;
+            own = sum_over_lanes(sums, head_lanes);
+            of_earlier_rounds = sums[0] += of_earlier_rounds;
+          } while ((round += head_lanes * N) < head_width);
+          const int slot = first + static_cast<int>(own.begin);
+          const int count =
+              head < heads ? lesser(static_cast<int>(own.size()), tile.count - slot) : 0;
+          TORCH_EXT_UNROLL
+          for (int k = 0; k < kRun; ++k) {
+            if (k >= count) break;
+            store_streaming(out[tile.ids[slot + k]], static_cast<T>(sums[k]));
+          }
+        }
+      });
   zero_strays(args.entries, args.heads, static_cast<T*>(args.out));
 }
 

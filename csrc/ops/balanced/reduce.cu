@@ -9,9 +9,19 @@ namespace {
 // One lane's part of one span: N features of every run that its group takes.
 template <typename T, int N, typename Reducer, bool HasWinners>
 class SpanReduction {
+  using Term = Accumulator<T>;
   using State = typename Reducer::State;
   using States = Pack<State, N>;
   using Out = typename Reducer::Out;
+
+  struct Run {
+    Pack<T, N> features[kRun];
+    Pack<Term, kRun> weights;
+    Pack<uint32_t, kRun> sources;
+    Pack<uint32_t, kRun> ids;
+    Pack<uint16_t, kRun> marks;
+    uint32_t first_id;
+  };
 
  public:
   __device__ SpanReduction(const ReduceArgs& args, const Reducer& reducer, const Groups& groups,
@@ -19,32 +29,46 @@ class SpanReduction {
       : args_(args), reducer_(reducer), groups_(groups), index_(index) {
     // A lane past the end of the row repeats its start, and writes nothing.
     writes_ = groups.pack(pass) * N < args.width;
-    feature_ = writes_ ? groups.pack(pass) * N : 0;
+    feature_ = writes_ ? static_cast<uint32_t>(groups.pack(pass) * N) : 0;
     head_ = head_width.divide(feature_);
   }
 
   __device__ void run() {
-    const Span span = find_span(args_.entries, index_);
-    const int64_t cut_row = args_.entries.cut_row(span);
-    if (lane_id() == 0 && feature_ == 0) args_.cut_rows[index_] = cut_row;
-    first_row_ = span.begin.row;
-    is_first_row_cut_ = cut_row >= 0;
-    walk<HasWinners>(
-        args_.entries, span,
-        [&](const Tile& tile) {
-          for (int first = 0; first < tile.count; first += groups_.count() * kRun) {
-            reduce_run(tile, first + groups_.own() * kRun);
-          }
-        },
-        [&](int64_t row, unsigned empty) {
-          for (int i = groups_.own(); i < kLanes; i += groups_.count()) {
-            if (((empty >> i) & 1) != 0) write(row + i, Pack<Out, N>::of(Reducer::of_empty_row()));
-          }
-        });
-    if (groups_.own() == 0) leave(args_.tail<State>(index_), open_);
+    Walk walk(args_.entries, index_, [&](int64_t row, unsigned empty) {
+      for (int i = groups_.own(); i < kLanes; i += groups_.count()) {
+        if (((empty >> i) & 1) != 0)
+          write(rows_of_out(row), i, Pack<Out, N>::of(Reducer::of_empty_row()));
+      }
+    });
+    if constexpr (HasWinners) walk.mark_every_entry();
+    span_ = walk.span();
+    out_ = computed_once(rows_of_out(span_.begin.row));
+    if (lane_id() == 0 && feature_ == 0) args_.cut_rows[index_] = args_.entries.cut_row(span_);
+    if (!walk.has_tail() && groups_.own() == 0) leave(args_.tail<State>(index_), identity());
+
+    const bool stages_weights = args_.weights != nullptr && args_.heads == 1;
+    const auto stage_weights = [&](int64_t first_id, const Pack<uint32_t, kRun>& ids) {
+      auto weights = Pack<Term, kRun>::of(1);
+      if (stages_weights) {
+        const RowsFrom<const T> all(static_cast<const T*>(args_.weights) + first_id, 1);
+        TORCH_EXT_UNROLL
+        for (int k = 0; k < kRun; ++k) weights.at[k] = load_read_only(all[ids.at[k]]);
+      }
+      stage(staged_weights(), weights);
+    };
+    walk.for_each_tile(stages_weights, stage_weights, [&](const Tile& tile) {
+      for (int first = 0; first < tile.count; first += groups_.count() * kRun) {
+        reduce(load(tile, first + groups_.own() * kRun));
+      }
+    });
   }
 
  private:
+  __device__ static Term* staged_weights() {
+    __shared__ Pack<Term, kTileSize> of_each_warp[kWalkBlock / kLanes];
+    return of_each_warp[threadIdx.x / kLanes].at;
+  }
+
   __device__ static States identity() { return States::of(Reducer::identity()); }
 
   __device__ static States merge(const States& left, States right) {
@@ -53,99 +77,127 @@ class SpanReduction {
     return right;
   }
 
-  __device__ void reduce_run(const Tile& tile, int first) {
-    const auto width = static_cast<uint32_t>(args_.width);
-    const auto sources = load_run(tile.staged.source + first);
-    const auto ids = load_run(tile.staged.id + first);
-    const auto marks = load_run(tile.staged.mark + first);
-
-    // Every load is under way before the first is needed.
-    const T* x =
-        computed_once(static_cast<const T*>(args_.x) + tile.first_source * width + feature_);
-    Pack<T, N> terms[kRun];
+  // Every load is under way before the first is needed.
+  [[nodiscard]] __device__ Run load(const Tile& tile, int first) const {
+    Run run;
+    run.sources = load_run(tile.sources + first);
+    const RowsFrom<const T> x(
+        static_cast<const T*>(args_.x) + tile.first_source * args_.width + feature_, args_.width);
     TORCH_EXT_UNROLL
-    for (int k = 0; k < kRun; ++k) terms[k] = load_pack<T, N>(x + uint64_t{sources.at[k]} * width);
-    auto weights = Pack<T, kRun>::of(static_cast<T>(1.0F));
-    if (args_.weights != nullptr) {
-      const auto heads = static_cast<uint32_t>(args_.heads);
-      const T* of_head =
-          computed_once(static_cast<const T*>(args_.weights) + tile.first_id * heads + head_);
+    for (int k = 0; k < kRun; ++k) run.features[k] = load_pack<T, N>(x[run.sources.at[k]]);
+    run.ids = load_run(tile.ids + first);
+    run.marks = load_run(tile.marks + first);
+    run.first_id = static_cast<uint32_t>(tile.first_id);
+    if (args_.heads == 1) {
+      run.weights = load_run(staged_weights() + first);
+      return run;
+    }
+    const RowsFrom<const T> weights(
+        static_cast<const T*>(args_.weights) + tile.first_id * args_.heads + head_, args_.heads);
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kRun; ++k) run.weights.at[k] = load_read_only(weights[run.ids.at[k]]);
+    return run;
+  }
+
+  __device__ void add(States& states, const Run& run, int k) const {
+    const uint32_t id = run.first_id + run.ids.at[k];
+    auto winners = Pack<uint32_t, N>::of(id);
+    if constexpr (HasWinners) {
+      const int64_t row = args_.winners.by_source ? run.sources.at[k]
+                                                  : span_.begin.row + Mark::row(run.marks.at[k]);
+      winners = load_pack<uint32_t, N>(args_.winners.ids + row * args_.width + feature_);
+    }
+    TORCH_EXT_UNROLL
+    for (int f = 0; f < N; ++f) {
+      const State term = reducer_.lift(run.weights.at[k] * run.features[k].at[f], id);
+      if (winners.at[f] == id) states.at[f] = Reducer::merge(states.at[f], term);
+    }
+  }
+
+  // A span's last entry is marked, so whatever the slots after it add to open_ is never used.
+  __device__ void reduce(const Run& run) {
+    unsigned any_mark = 0;
+    TORCH_EXT_UNROLL
+    for (const uint32_t pair : bit_cast<Pack<uint32_t, kRun / 2>>(run.marks).at) any_mark |= pair;
+    const unsigned enders = __ballot_sync(kAllLanes, (any_mark & (Mark::kIsLast * 0x10001)) != 0);
+    // Inside a long row, each group just adds to its own part of it.
+    if (enders == 0) {
       TORCH_EXT_UNROLL
-      for (int k = 0; k < kRun; ++k)
-        weights.at[k] = load_read_only(of_head + uint64_t{ids.at[k]} * heads);
+      for (int k = 0; k < kRun; ++k) add(open_, run, k);
+      is_spread_ = true;
+      return;
     }
 
-    // The first row to end here may have begun in an earlier run, so it has to wait for that.
-    States waiting = identity();
-    unsigned waiting_mark = 0;
+    States states = open_;
+    if (groups_.count() > 1) states = open_before(run, enders);
     TORCH_EXT_UNROLL
     for (int k = 0; k < kRun; ++k) {
-      const unsigned mark = marks.at[k];
-      const auto id = static_cast<uint32_t>(tile.first_id + ids.at[k]);
-      auto winners = Pack<uint32_t, N>::of(id);
-      if constexpr (HasWinners) {
-        const int64_t row =
-            args_.winners.by_source ? sources.at[k] : first_row_ + Tile::row_of(mark);
-        winners = load_pack<uint32_t, N>(args_.winners.ids + row * width + feature_);
-      }
-      TORCH_EXT_UNROLL
-      for (int f = 0; f < N; ++f) {
-        const State term = reducer_.lift(weights.at[k] * terms[k].at[f], id);
-        if (first + k < tile.count && winners.at[f] == id)
-          open_.at[f] = Reducer::merge(open_.at[f], term);
-      }
-      if ((mark & Tile::kEndsRow) == 0) continue;
-      if (waiting_mark == 0) {
-        waiting = open_;
-        waiting_mark = mark;
-      } else {
-        finish(Tile::row_of(mark), open_);
-      }
-      open_ = identity();
+      add(states, run, k);
+      if ((run.marks.at[k] & Mark::kIsLast) == 0) continue;
+      finish(run.marks.at[k], states);
+      states = identity();
     }
-
-    if (groups_.count() > 1) {
-      // The first group's open row went on from the last group's, and will do so again.
-      const States before = open_before(waiting_mark != 0);
-      if (groups_.own() > 0) waiting = merge(before, waiting);
-      open_ = groups_.own() > 0 ? identity() : before;
-    }
-    if (waiting_mark == Tile::kEndsRow && is_first_row_cut_) {
-      leave(args_.head<State>(index_), waiting);
-    } else if (waiting_mark != 0) {
-      finish(Tile::row_of(waiting_mark), waiting);
-    }
+    open_ = groups_.own() == groups_.count() - 1 ? states : identity();
+    is_spread_ = false;
   }
 
-  // All of the row that is open after the previous group's run: a scan that stops at row ends.
-  __device__ States open_before(bool ends_a_row) const {
-    const unsigned enders = __ballot_sync(kAllLanes, ends_a_row) << (kLanes - 1 - lane_id());
-    const int reach =
-        enders == 0
-            ? lane_id()
-            : lane_id() - ((lane_id() - __clz(static_cast<int>(enders))) & -groups_.lanes());
-    States open = open_;
+  // All that comes before this run of the row that it starts in.
+  [[nodiscard]] __device__ States open_before(const Run& run, unsigned enders) const {
+    States earlier = open_;
     TORCH_EXT_UNROLL_BY(1)
-    for (int distance = groups_.lanes(); distance < kLanes; distance *= 2) {
-      const States earlier = shuffle(open, lane_id() - distance);
-      if (distance <= reach) open = merge(earlier, open);
+    for (int distance = groups_.lanes(); is_spread_ && distance < kLanes; distance *= 2) {
+      earlier = merge(shuffle(earlier, lane_id() ^ distance), earlier);
     }
-    return shuffle(open, lane_id() - groups_.lanes());
+    // The last group now has all that earlier runs left open, and hands it to the first.
+    earlier = shuffle(earlier, lane_id() - groups_.lanes());
+
+    int tail = 0;
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kRun; ++k) tail = (run.marks.at[k] & Mark::kIsLast) != 0 ? k + 1 : tail;
+    States open = groups_.own() == 0 && tail == 0 ? earlier : identity();
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kRun; ++k) {
+      if (k >= tail) add(open, run, k);
+    }
+
+    // A scan over the groups, which reaches back only to the last in which a row ends.
+    const int since_end = __clz(static_cast<int>(enders << (kLanes - 1 - lane_id())));
+    const int reach = lane_id() - (greater(lane_id() - since_end, 0) & -groups_.lanes());
+    TORCH_EXT_UNROLL
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      if (distance < groups_.lanes()) continue;
+      const States before = shuffle(open, lane_id() - distance);
+      if (distance <= reach) open = merge(before, open);
+    }
+    open = shuffle(open, lane_id() - groups_.lanes());
+    return groups_.own() == 0 ? earlier : open;
   }
 
-  __device__ void finish(unsigned row_in_span, const States& states) const {
-    const int64_t row = first_row_ + row_in_span;
-    const IndexArray& indptr = args_.entries.offsets.indptr;
-    const int64_t length = reducer_.needs_length() ? indptr[row + 1] - indptr[row] : 0;
+  __device__ void finish(unsigned mark, const States& states) const {
+    const unsigned row = Mark::row(mark);
+    if ((mark & Mark::kIsCut) != 0) {
+      const bool is_tail = row == static_cast<unsigned>(span_.end.row - span_.begin.row);
+      leave(is_tail ? args_.tail<State>(index_) : args_.head<State>(index_), states);
+      return;
+    }
+    int64_t length = 0;
+    if constexpr (std::is_same_v<Reducer, Mean<T>>) {
+      const IndexArray& indptr = args_.entries.offsets.indptr;
+      length = indptr[span_.begin.row + row + 1] - indptr[span_.begin.row + row];
+    }
     Pack<Out, N> results;
     TORCH_EXT_UNROLL
     for (int f = 0; f < N; ++f) results.at[f] = reducer_.finish(states.at[f], length);
-    write(row, results);
+    write(out_, row, results);
   }
 
-  __device__ void write(int64_t row, const Pack<Out, N>& results) const {
-    Out* out = static_cast<Out*>(args_.out) + row * args_.width + feature_;
-    if (writes_) store_streaming(reinterpret_cast<Pack<Out, N>*>(out), results);
+  [[nodiscard]] __device__ Out* rows_of_out(int64_t first) const {
+    return static_cast<Out*>(args_.out) + first * args_.width + feature_;
+  }
+
+  __device__ void write(Out* first, unsigned row, const Pack<Out, N>& results) const {
+    const RowsFrom out(first, args_.width);
+    if (writes_) store_streaming(reinterpret_cast<Pack<Out, N>*>(out[row]), results);
   }
 
   __device__ void leave(State* scratch, const States& states) const {
@@ -156,16 +208,19 @@ class SpanReduction {
   const Reducer& reducer_;
   const Groups& groups_;
   int64_t index_;
-  int64_t feature_;
-  int64_t head_;
+  uint32_t feature_;
+  uint32_t head_;
   bool writes_;
-  int64_t first_row_ = 0;
-  bool is_first_row_cut_ = false;
+  Span span_{};
+  Out* out_ = nullptr;
+  // The row that is open between runs: with the last group, or spread over all.
   States open_ = identity();
+  bool is_spread_ = false;
 };
 
 template <typename T, int N, typename Reducer, bool HasWinners>
-__global__ void __launch_bounds__(kWalkBlock)
+__global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(std::is_same_v<Reducer, Sum<T>> &&
+                                                                  !HasWinners))
     reduce_kernel(TORCH_EXT_GRID_CONSTANT const ReduceArgs args, const Reducer reducer,
                   const Groups groups, const Divisor spans, const Divisor head_width) {
   for (const int64_t item : grid_stride_of_warp(spans.value() * groups.passes)) {
@@ -174,6 +229,7 @@ __global__ void __launch_bounds__(kWalkBlock)
                                              item - pass * spans.value(), pass)
         .run();
   }
+  check_offsets(args.entries.offsets);
 }
 
 template <typename Reducer>
@@ -216,7 +272,7 @@ void reduce(const ReduceArgs& args, StreamHandle stream) {
 int64_t span_length(const Offsets& offsets, int64_t row_bytes, StreamHandle /*stream*/) {
   const int64_t packs = ceil_div(row_bytes, kPackBytes);
   // Long enough to repay finding its ends, and short enough that the last ones leave no SM idle.
-  const int64_t longest = packs >= 16 ? 512 : 2048;
+  const int64_t longest = packs <= 2 ? kLongestSpan : kLongestSpan / 2;
   const int64_t shortest = packs >= 4 ? 64 : kTileSize;
   const int64_t work = (offsets.rows + offsets.entries) * ceil_div(packs, kLanes);
   const int64_t length = int64_t{1} << index_bits(work / (2 * resident_warps()));

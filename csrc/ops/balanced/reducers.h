@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "ops/balanced/entries.h"
+#include "ops/common/fast_math.h"
 #include "torch_ext/kernel/dispatch.h"
 
 namespace torch_ext::ops {
@@ -23,15 +24,19 @@ struct Sum {
   using State = Term;
   using Out = T;
 
-  bool is_mean = false;
-
   TORCH_EXT_HOST_DEVICE static Out of_empty_row() { return static_cast<T>(Term{0}); }
   TORCH_EXT_HOST_DEVICE static State identity() { return 0; }
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) { return a + b; }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE State lift(Term term, uint32_t /*id*/) const { return term; }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool needs_length() const { return is_mean; }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Out finish(State sum, int64_t length) const {
-    return static_cast<T>(is_mean ? sum / static_cast<Term>(length) : sum);
+  TORCH_EXT_HOST_DEVICE static State lift(Term term, uint32_t /*id*/) { return term; }
+  TORCH_EXT_HOST_DEVICE static Out finish(State sum, int64_t /*length*/) {
+    return static_cast<T>(sum);
+  }
+};
+
+template <typename T>
+struct Mean : Sum<T> {
+  TORCH_EXT_HOST_DEVICE static T finish(Accumulator<T> sum, int64_t length) {
+    return static_cast<T>(sum / static_cast<Accumulator<T>>(length));
   }
 };
 
@@ -52,7 +57,7 @@ struct Extreme {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE State lift(Term term, uint32_t /*id*/) const {
     return sign * term;
   }
-  TORCH_EXT_HOST_DEVICE static bool needs_length() { return false; }
+
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Out finish(State best, int64_t /*length*/) const {
     return static_cast<T>(sign * best);
   }
@@ -81,7 +86,7 @@ struct Winner {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE State lift(Term term, uint32_t id) const {
     return {sign * term, id};
   }
-  TORCH_EXT_HOST_DEVICE static bool needs_length() { return false; }
+
   TORCH_EXT_HOST_DEVICE static Out finish(State best, int64_t /*length*/) { return best.id; }
 };
 
@@ -92,7 +97,7 @@ struct alignas(2 * sizeof(Float)) Normalizer {
   Float scale;
 
   TORCH_EXT_HOST_DEVICE Float operator()(Float score) const {
-    return std::exp(score - max) * scale;
+    return exp_up_to_0(score - max) * scale;
   }
 };
 
@@ -111,18 +116,18 @@ struct Exponentials {
   // Finite, so that a score of -inf is never subtracted from another.
   TORCH_EXT_HOST_DEVICE static State identity() { return {kLowest<Term>, 0}; }
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) {
-    const Term decay = std::exp(-std::abs(a.max - b.max));
-    return a.max >= b.max ? State{a.max, a.sum + decay * b.sum}
-                          : State{b.max, b.sum + decay * a.sum};
+    const Term decay = exp_up_to_0(-std::abs(a.max - b.max));
+    const bool keeps_a = a.max >= b.max;
+    return {keeps_a ? a.max : b.max, (keeps_a ? a.sum : b.sum) + decay * (keeps_a ? b.sum : a.sum)};
   }
   TORCH_EXT_HOST_DEVICE static State lift(Term score, uint32_t /*id*/) { return {score, 1}; }
-  TORCH_EXT_HOST_DEVICE static bool needs_length() { return false; }
+
   TORCH_EXT_HOST_DEVICE static Out finish(State state, int64_t /*length*/) {
     // The difference is 0, or NaN for a score of +inf, which spoils its whole row as in torch.
-    return {state.max,
-            state.sum == 0
-                ? 0
-                : 1 / state.sum + (state.max - state.max)};  // NOLINT(misc-redundant-expression)
+    return {state.max, state.sum == 0
+                           ? 0
+                           : reciprocal(state.sum) +
+                                 (state.max - state.max)};  // NOLINT(misc-redundant-expression)
   }
 };
 

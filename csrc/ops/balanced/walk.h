@@ -1,8 +1,8 @@
 // How a warp goes through a span, for .cu files.
 //
-// It stages a tile of entries in shared memory: each one's source, id and row. That is done with
-// coalesced loads and checked once, so a kernel's inner loop is nothing but loads of features. The
-// lanes then form groups, each as wide as a row of features needs, which share out the tile.
+// It first marks in shared memory where the span's rows end. It then stages a tile of entries at a
+// time, with coalesced loads and one check, so that a kernel's inner loop is little but loads of
+// features. The lanes form groups, each as wide as a row of features needs, which share out a tile.
 #pragma once
 
 #include "ops/balanced/entries.h"
@@ -16,7 +16,17 @@ namespace torch_ext::ops {
 // The entries whose loads a lane has in flight.
 inline constexpr int kRun = 8;
 inline constexpr int kTileSize = kLanes * kRun;
+inline constexpr int kLongestSpan = 8 * kTileSize;
 inline constexpr int kWalkBlock = 128;
+
+// How many blocks to fit on an SM, which sets the registers that a kernel may have: as few as it
+// takes without spilling. A lean kernel only multiplies and adds.
+template <typename T, int N>
+constexpr int blocks_per_sm(bool is_lean) {
+  if (sizeof(T) > sizeof(float)) return 4;
+  if (N == 1) return 6;
+  return is_lean && sizeof(T) == sizeof(float) ? 5 : 4;
+}
 
 // Which of a row's packs of features a lane has. A row of more than kLanes packs takes several
 // passes, each of which is a warp's work of its own.
@@ -46,21 +56,31 @@ bool are_in_packs(int64_t width, const Pointers*... tensors) {
          ((reinterpret_cast<uintptr_t>(tensors) % kPackBytes == 0) && ...);
 }
 
-struct Tile {
-  static constexpr unsigned kEndsRow = 0x8000;
+// The rows of a contiguous matrix, from some element on. An address is one instruction.
+template <typename T>
+class RowsFrom {
+ public:
+  __device__ RowsFrom(T* first, int64_t width)
+      : first_(first), row_bytes_(static_cast<uint32_t>(width * sizeof(T))) {}
 
-  struct alignas(kPackBytes) Staged {
-    uint32_t source[kTileSize];  // from first_source
-    uint32_t id[kTileSize];      // from first_id
-    uint16_t mark[kTileSize];    // the row from the span's first, and kEndsRow on its last entry
-  };
+  __device__ T* operator[](uint32_t row) const {
+    T* address = nullptr;
+    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes_), "l"(first_));
+    __builtin_assume(__isGlobal(address));
+    return address;
+  }
 
-  const Staged& staged;
-  int count;  // the slots after these are harmless to load from
-  int64_t first_source;
-  int64_t first_id;
+ private:
+  T* first_;
+  uint32_t row_bytes_;
+};
 
-  __device__ static unsigned row_of(unsigned mark) { return mark & ~kEndsRow; }
+// An entry's mark is its row, counted from the span's first, and these flags.
+struct Mark {
+  static constexpr unsigned kIsLast = 0x8000;  // of its row's entries in this span
+  static constexpr unsigned kIsCut = 0x4000;   // and the row has entries in another span too
+
+  __device__ static unsigned row(unsigned mark) { return mark & (kIsCut - 1); }
 };
 
 template <typename Word>
@@ -68,122 +88,212 @@ __device__ Pack<Word, kRun> load_run(const Word* staged) {
   return load_mutable_pack<Word, kRun>(staged);
 }
 
-// Each half of the warp finds one end, 16 probes at a time.
-__device__ inline Span find_span(const Entries& entries, int64_t index) {
-  constexpr int kHalf = kLanes / 2;
-  const int half = lane_id() / kHalf;
-  const int64_t point = (index + half) * entries.span_length;
-  Range rows = entries.rows_near(point);
-  while (__any_sync(kAllLanes, rows.size() > 0)) {
-    const int64_t step = (rows.size() + kHalf - 1) / kHalf;
-    const int64_t probe = rows.begin + (lane_id() % kHalf + 1) * step - 1;
-    const bool is_finished = step > 0 && probe < rows.end && entries.is_finished(probe, point);
-    const int finished = __popc((__ballot_sync(kAllLanes, is_finished) >> (half * kHalf)) & 0xFFFF);
-    rows.begin += finished * step;
-    rows.end = lesser(rows.begin + greater<int64_t>(step - 1, 0), rows.end);
-  }
-  const Cursor own = entries.cursor(rows.begin, point);
-  return {shuffle(own, 0), shuffle(own, kHalf)};
+// A lane's share of a tile is every kLanes-th entry.
+template <typename Word>
+__device__ void stage(Word* staged, const Pack<Word, kRun>& share) {
+  TORCH_EXT_UNROLL
+  for (int k = 0; k < kRun; ++k) staged[k * kLanes + lane_id()] = share.at[k];
 }
 
-// Stages array[first + i], or i itself if there is no array. False if one is out of range.
-__device__ inline bool stage_indices(const IndexArray& array, int64_t limit, int64_t first,
-                                     int count, uint32_t* staged) {
-  int64_t values[kRun];
-  TORCH_EXT_UNROLL
-  for (int k = 0; k < kRun; ++k) values[k] = lesser(k * kLanes + lane_id(), count - 1);
-  bool all_valid = true;
-  if (array.data != nullptr) {
-    TORCH_EXT_UNROLL
-    for (int64_t& value : values) value = array.stream(first + value);
-    TORCH_EXT_UNROLL
-    for (int64_t& value : values) {
-      const bool is_valid = static_cast<uint64_t>(value) < static_cast<uint64_t>(limit);
-      all_valid &= is_valid;
-      value = is_valid ? value : 0;
-    }
-  }
-  TORCH_EXT_UNROLL
-  for (int k = 0; k < kRun; ++k) staged[k * kLanes + lane_id()] = static_cast<uint32_t>(values[k]);
-  return all_valid;
-}
+// The slots after `count` hold entries that are harmless to load.
+struct Tile {
+  const uint32_t* sources;  // from first_source
+  const uint32_t* ids;      // from first_id
+  const uint16_t* marks;
+  int count;
+  int64_t first_source;
+  int64_t first_id;
+};
 
-// Marks the last entry of each row that ends among `tile`. Returns the first row that does not.
-template <typename OnEmptyRows>
-__device__ int64_t mark_row_ends(const Entries& entries, const Span& span, int64_t row,
-                                 const Range& tile, uint16_t* marks,
-                                 const OnEmptyRows& on_empty_rows) {
-  store_pack(marks + lane_id() * kRun, Pack<uint16_t, kRun>::of(0));
-  __syncwarp();
-  for (int ended = kLanes; ended == kLanes; row += ended) {
-    const int64_t own = row + lane_id();
-    const Range range = own < span.end.row ? entries.offsets.of(own) : Range{};
-    const bool ends = own < span.end.row && (range.end <= tile.end || tile.end >= span.end.entry);
-    const unsigned open = ~__ballot_sync(kAllLanes, ends);
-    ended = open == 0 ? kLanes : trailing_zeros(open);
-    const bool is_ended = lane_id() < ended;
-    if (is_ended && range.size() > 0 && range.end > tile.begin && range.end <= tile.end) {
-      marks[range.end - 1 - tile.begin] = Tile::kEndsRow | (own - span.begin.row);
-    }
-    const unsigned empty = __ballot_sync(kAllLanes, is_ended && range.size() == 0);
-    if (empty != 0) on_empty_rows(row, empty);
+class Walk {
+ public:
+  // Calls on_empty_rows(row, bits) on the empty ones among the 32 rows from `row`.
+  template <typename OnEmptyRows>
+  __device__ Walk(const Entries& entries, int64_t index, const OnEmptyRows& on_empty_rows)
+      : entries_(entries), shared_(of_this_warp()) {
+    const int64_t point = index * entries.span_length;
+    const Range near = entries.rows_near(point);
+    const int64_t finished =
+        narrow_together([&](int64_t i) { return entries.finish_of(near.begin + i); }, near.size(),
+                        point + 1, point + 1)
+            .begin;
+    begin_ = entries.cursor(near.begin + finished, point);
+    mark_rows(point + entries.span_length, on_empty_rows);
   }
-  __syncwarp();
-  return row;
-}
 
-// Gives each unmarked entry the row of the next marked one, or else `open_row`.
-__device__ inline void spread_rows(uint16_t* marks, unsigned open_row) {
-  auto run = load_run(marks + lane_id() * kRun);
-  unsigned first_mark = 0;
-  TORCH_EXT_UNROLL
-  for (int k = kRun - 1; k >= 0; --k) first_mark = run.at[k] != 0 ? run.at[k] : first_mark;
-  const unsigned later = __ballot_sync(kAllLanes, first_mark != 0) >> lane_id() >> 1;
-  const unsigned next_mark =
-      __shfl_sync(kAllLanes, first_mark, lane_id() + __ffs(static_cast<int>(later)));
-  unsigned row = Tile::row_of(later != 0 ? next_mark : open_row);
-  TORCH_EXT_UNROLL
-  for (int k = kRun - 1; k >= 0; --k) {
-    row = run.at[k] != 0 ? Tile::row_of(run.at[k]) : row;
-    run.at[k] |= row;
+  [[nodiscard]] __device__ Span span() const {
+    return {begin_, {begin_.row + finished_rows_, begin_.entry + count_}};
   }
-  store_pack(marks + lane_id() * kRun, run);
-}
 
-// Calls on_tile(tile) on the span's entries in order, and on_empty_rows(row, bits) on the empty
-// ones among the 32 rows from `row`. Unless EveryRow, only the last entry of a row has a mark.
-template <bool EveryRow, typename OnTile, typename OnEmptyRows>
-__device__ void walk(const Entries& entries, const Span& span, const OnTile& on_tile,
-                     const OnEmptyRows& on_empty_rows) {
-  __shared__ Tile::Staged of_each_warp[kWalkBlock / kLanes];
-  Tile::Staged& staged = of_each_warp[threadIdx.x / kLanes];
-  int64_t row = span.begin.row;
-  int64_t first = span.begin.entry;
-  do {
-    const auto count =
-        static_cast<int>(lesser<int64_t>(greater<int64_t>(span.end.entry - first, 0), kTileSize));
-    if (count > 0) {
-      const bool has_valid_sources =
-          stage_indices(entries.sources, entries.source_count, first, count, staged.source);
-      const bool has_valid_ids =
-          stage_indices(entries.ids, entries.offsets.entries, first, count, staged.id);
-      // Read again, to say which it was.
-      TORCH_EXT_UNROLL_BY(1)
-      for (int i = lane_id(); !(has_valid_sources && has_valid_ids) && i < count; i += kLanes) {
-        static_cast<void>(entries.source(first + i) + entries.id(first + i));
+  // Whether it ends inside a row.
+  [[nodiscard]] __device__ bool has_tail() const { return has_tail_; }
+
+  // Until this is called, only last entries have a mark.
+  __device__ void mark_every_entry() {
+    unsigned next = 0;
+    for (int tile = (count_ - 1) & -kTileSize; tile >= 0; tile -= kTileSize) {
+      uint16_t* own = shared_.marks + tile + lane_id() * kRun;
+      auto run = load_run(own);
+      unsigned first = 0;
+      TORCH_EXT_UNROLL
+      for (int k = kRun - 1; k >= 0; --k) first = run.at[k] != 0 ? run.at[k] : first;
+      const unsigned later = __ballot_sync(kAllLanes, first != 0) >> lane_id() >> 1;
+      const unsigned of_later = shuffle(first, lane_id() + __ffs(static_cast<int>(later)));
+      unsigned row = Mark::row(later != 0 ? of_later : next);
+      TORCH_EXT_UNROLL
+      for (int k = kRun - 1; k >= 0; --k) {
+        row = run.at[k] != 0 ? Mark::row(run.at[k]) : row;
+        run.at[k] |= row;
       }
+      store_pack(own, run);
+      next = shuffle(row, 0);
     }
-    row = mark_row_ends(entries, span, row, {first, first + count}, staged.mark, on_empty_rows);
-    // With bad offsets, entries may be left when the rows have run out.
-    if (count == 0 || span.begin.row == entries.offsets.rows) continue;
-    if constexpr (EveryRow) {
-      spread_rows(staged.mark, lesser(row, entries.offsets.rows - 1) - span.begin.row);
+    __syncwarp();
+  }
+
+  // Calls on_tile(tile) on the entries in order. Before that, on_ids(first_id, this lane's share of
+  // the ids) may stage more: for the first tile, and for all if `needs_ids`.
+  template <typename OnIds, typename OnTile>
+  __device__ void for_each_tile(bool needs_ids, const OnIds& on_ids, const OnTile& on_tile) const {
+    const bool has_sources = entries_.sources.data != nullptr;
+    const bool has_ids = entries_.ids.data != nullptr;
+    for (int done = 0; done < count_; done += kTileSize) {
+      const int64_t first = begin_.entry + done;
+      const int count = lesser(count_ - done, kTileSize);
+      const Tile tile{shared_.sources,         shared_.ids,        shared_.marks + done, count,
+                      has_sources ? 0 : first, has_ids ? 0 : first};
+      // Positions within a tile are the same for every full one.
+      if (has_sources || has_ids || needs_ids || done == 0 || count < kTileSize) {
+        Share sources = share_of(entries_.sources, first, count);
+        Share ids = share_of(entries_.ids, first, count);
+        if (has_ids && !keep_below(ids, entries_.offsets.entries)) report(first, count);
+        on_ids(tile.first_id, ids);
+        if (has_sources && !keep_below(sources, entries_.source_count)) report(first, count);
+        stage(shared_.sources, sources);
+        stage(shared_.ids, ids);
+        __syncwarp();
+      }
+      on_tile(tile);
       __syncwarp();
     }
-    on_tile(Tile{staged, count, entries.sources.data == nullptr ? first : 0,
-                 entries.ids.data == nullptr ? first : 0});
+  }
+
+ private:
+  using Share = Pack<uint32_t, kRun>;
+
+  struct alignas(kPackBytes) Shared {
+    uint32_t sources[kTileSize];
+    uint32_t ids[kTileSize];
+    uint16_t marks[kLongestSpan];
+  };
+
+  __device__ static Shared& of_this_warp() {
+    __shared__ Shared of_each_warp[kWalkBlock / kLanes];
+    return of_each_warp[threadIdx.x / kLanes];
+  }
+
+  // Bad offsets give wrong marks, but none outside the span or the rows.
+  template <typename OnEmptyRows>
+  __device__ void mark_rows(int64_t end_point, const OnEmptyRows& on_empty_rows) {
+    for (int i = lane_id() * kRun; i < static_cast<int>(entries_.span_length); i += kTileSize) {
+      store_pack(shared_.marks + i, Pack<uint16_t, kRun>::of(0));
+    }
     __syncwarp();
-  } while ((first += kTileSize) < span.end.entry);
+    // Rows and entries count from the span's first from here on, in 32 bits.
+    const auto clamped = [](int64_t value) {
+      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), 2 * kLongestSpan));
+    };
+    const int rows_left = clamped(entries_.offsets.rows - begin_.row);
+    const int entries_left =
+        clamped(lesser(entries_.offsets.entries - begin_.entry, entries_.span_length));
+    const int length = clamped(end_point - begin_.row - begin_.entry);
+    const auto start_of = [&](int row) {
+      const IndexArray& indptr = entries_.offsets.indptr;
+      if (indptr.is_int64)
+        return clamped(greater<int64_t>(indptr[begin_.row + row], 0) - begin_.entry);
+      const int start = load_read_only(static_cast<const int*>(indptr.data) + begin_.row + row);
+      return lesser(greater(start, 0) - static_cast<int>(begin_.entry), 2 * kLongestSpan);
+    };
+    int last_end = start_of(0);
+    finished_rows_ = 0;
+    for (int finished = kLanes; finished == kLanes; finished_rows_ += finished) {
+      const int row = finished_rows_ + lane_id();
+      const int end = start_of(lesser(row + 1, rows_left));
+      const int of_previous = shuffle(end, lane_id() - 1);
+      const int begin = lane_id() == 0 ? last_end : of_previous;
+      const bool is_finished = row < rows_left && end + row <= length && end <= entries_left;
+      const unsigned open = ~__ballot_sync(kAllLanes, is_finished);
+      finished = open == 0 ? kLanes : trailing_zeros(open);
+      const bool is_own = lane_id() < finished;
+      if (is_own && end > greater(begin, 0)) {
+        shared_.marks[end - 1] = Mark::kIsLast | (begin < 0 ? Mark::kIsCut : 0) | row;
+      }
+      const unsigned empty = __ballot_sync(kAllLanes, is_own && end == begin);
+      if (empty != 0) on_empty_rows(begin_.row + finished_rows_, empty);
+      if (finished > 0) last_end = shuffle(end, finished - 1);
+    }
+    last_end = greater(last_end, 0);
+    count_ = finished_rows_ < rows_left
+                 ? greater(last_end, lesser(length - finished_rows_, entries_left))
+                 : last_end;
+    count_ = lesser(count_, entries_left);
+    has_tail_ = count_ > last_end;
+    __syncwarp();
+    if (has_tail_ && lane_id() == 0)
+      shared_.marks[count_ - 1] = Mark::kIsLast | Mark::kIsCut | finished_rows_;
+    __syncwarp();
+  }
+
+  // Without an array, the positions in the tile. An index that needs over 32 bits is kNoEntry.
+  __device__ static Share share_of(const IndexArray& array, int64_t first, int count) {
+    const auto share = [count](const auto& index) {
+      Share indices;
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kRun; ++k)
+        indices.at[k] = k * kLanes < count - lane_id() ? index(k * kLanes) : 0;
+      return indices;
+    };
+    if (array.data == nullptr) return share([](int i) { return i + lane_id(); });
+    if (!array.is_int64) {
+      const int32_t* own = static_cast<const int32_t*>(array.data) + first + lane_id();
+      return share([own](int i) { return load_streaming(own + i); });
+    }
+    const uint64_t* own = static_cast<const uint64_t*>(array.data) + first + lane_id();
+    return share([own](int i) {
+      return static_cast<uint32_t>(lesser<uint64_t>(load_streaming(own + i), kNoEntry));
+    });
+  }
+
+  // False if an index was not below the limit, in which case they all become 0.
+  __device__ static bool keep_below(Share& indices, int64_t limit) {
+    uint32_t largest = 0;
+    TORCH_EXT_UNROLL
+    for (const uint32_t index : indices.at) largest = greater(largest, index);
+    if (largest < limit) return true;
+    indices = Share::of(0);
+    return false;
+  }
+
+  // Reads this lane's share again, to say what was wrong with it.
+  __device__ void report(int64_t first, int count) const {
+    TORCH_EXT_UNROLL_BY(1)
+    for (int i = lane_id(); i < count; i += kLanes) {
+      static_cast<void>(entries_.source(first + i) + entries_.id(first + i));
+    }
+  }
+
+  const Entries& entries_;
+  Shared& shared_;
+  Cursor begin_{};
+  int finished_rows_ = 0;
+  int count_ = 0;
+  bool has_tail_ = false;
+};
+
+// A walk only steps around bad offsets. This reports them.
+__device__ inline void check_offsets(const Offsets& offsets) {
+  TORCH_EXT_UNROLL_BY(1)
+  for (const int64_t row : grid_stride(offsets.rows)) static_cast<void>(offsets.of(row));
 }
 
 // For passes that write a row of `out` for each entry.

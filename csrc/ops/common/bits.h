@@ -52,7 +52,7 @@ TORCH_EXT_HOST_DEVICE Position advance_if(bool condition, Position position, Pos
 // Keeps nvcc from folding a pointer's own arithmetic into every address that is derived from it,
 // which doubles the instructions of a search step.
 template <typename T>
-TORCH_EXT_HOST_DEVICE const T* computed_once(const T* pointer) {
+TORCH_EXT_HOST_DEVICE T* computed_once(T* pointer) {
 #ifdef TORCH_EXT_DEVICE_PASS
   asm("" : "+l"(pointer));
 #endif

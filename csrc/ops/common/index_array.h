@@ -16,12 +16,6 @@ struct IndexArray {
     return is_int64 ? load_read_only(static_cast<const int64_t*>(data) + i)
                     : load_read_only(static_cast<const int32_t*>(data) + i);
   }
-
-  // For an element that is read once, and should not push others out of the cache.
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t stream(int64_t i) const {
-    return is_int64 ? load_streaming(static_cast<const int64_t*>(data) + i)
-                    : load_streaming(static_cast<const int32_t*>(data) + i);
-  }
 };
 
 struct MutableIndexArray {

@@ -13,13 +13,14 @@ class Divisor {
  public:
   Divisor() = default;
 
+  // 0 is harmless, as the size of a launch that has nothing to divide.
   explicit Divisor(int64_t value) : value_(value) {
     if (value > INT32_MAX) {
       multiplier_ = 0;
       return;
     }
     while ((int64_t{1} << (shift_ - 31)) < value) ++shift_;
-    multiplier_ = static_cast<uint32_t>(ceil_div(int64_t{1} << shift_, value));
+    multiplier_ = static_cast<uint32_t>(ceil_div(int64_t{1} << shift_, greater<int64_t>(value, 1)));
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t value() const { return value_; }

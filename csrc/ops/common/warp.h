@@ -39,13 +39,13 @@ __device__ inline void prefetch_to_l2(const void* address) {
 
 // A range of the ascending keys, with all before it below `low` and none after it below `high`. The
 // lanes of a warp probe together, for as long as that cuts it short.
-template <typename Keys>
-__device__ Range narrow_together(const Keys& keys, int64_t count, int64_t low, int64_t high) {
+template <typename KeyAt>
+__device__ Range narrow_together(const KeyAt& key_at, int64_t count, int64_t low, int64_t high) {
   Range range{0, count};
   while (range.size() > 0) {
     const int64_t step = (range.size() + kLanes - 1) / kLanes;
     const int64_t probe = range.begin + (lane_id() + 1) * step - 1;
-    const int64_t key = probe < range.end ? keys[probe] : high;
+    const int64_t key = probe < range.end ? key_at(probe) : high;
     const int below_low = __popc(__ballot_sync(kAllLanes, key < low));
     const int below_high = __popc(__ballot_sync(kAllLanes, key < high));
     range = {range.begin + below_low * step,

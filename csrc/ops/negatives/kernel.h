@@ -19,8 +19,8 @@ struct Occupied {
 
   // The absent column of this rank in a row. Before its entry k, `column - k` columns are absent.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_col(const Range& row, int64_t rank) const {
-    return rank + partition_point<int64_t>(
-                      0, row.size(), [&](int64_t k) { return indices[row.begin + k] <= rank + k; });
+    const auto is_before = [&](int64_t k) { return indices[row.begin + k] <= rank + k; };
+    return rank + partition_point<int64_t>(0, row.size(), is_before);
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_before(int64_t row) const {

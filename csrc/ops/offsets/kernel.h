@@ -24,9 +24,10 @@ struct CountArgs {
     return kind == Keys::kRowIds ? i : i + 1;
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t result(int64_t keys_below) const {
+  template <typename Index>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Index result(Index keys_below) const {
     if (kind == Keys::kRowIds) return keys_below;
-    return keys_below == 0 || keys_below == key_count ? 0 : keys_below - 1;
+    return keys_below == 0 || keys_below == static_cast<Index>(key_count) ? 0 : keys_below - 1;
   }
 
   template <typename Index>

@@ -16,7 +16,7 @@ Tensor count(const OpChecks& check, CountArgs::Keys kind, const Tensor& any_keys
              const c10::SymInt& out_count) {
   if (!any_keys.is_meta()) {
     const int64_t needed = std::max(any_keys.numel(), out_count.expect_int());
-    TORCH_EXT_REQUIRE(check, any_keys.scalar_type() == at::kLong || needed <= INT32_MAX,
+    TORCH_EXT_REQUIRE(check, any_keys.scalar_type() == at::kLong || needed < INT32_MAX,
                       "int32 cannot count to ", needed, "; pass int64");
   }
   Tensor out = at::empty_symint({out_count}, any_keys.options());
