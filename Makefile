@@ -20,7 +20,6 @@ bench: needs-test build
 	$(PYTHON) -m benchmarks $(ARGS)
 
 build: needs-build
-	@echo "Compiling what has changed. The first build takes a few minutes."
 	$(PYTHON) setup.py --quiet build_ext --inplace
 
 lint: needs-lint

@@ -157,6 +157,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     device = chosen_device(arguments)
+    # Weight decay leaves subnormal weights, which slow a CPU severalfold.
+    torch.set_flush_denormal(True)
     torch.manual_seed(0)
     problem = prepare(
         read_labelled_graph(arguments.graph) if arguments.graph else generate_topics(), device

@@ -23,7 +23,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def chosen_device(arguments: argparse.Namespace) -> torch.device:
     has_gpu = torch.cuda.is_available() and torch_ext.built_with_cuda()
     if torch.cuda.is_available() and not has_gpu:
-        print("There is a GPU, but torch_ext was built without CUDA; `make build` says why.")
+        print(
+            "There is a GPU, but torch_ext was built without CUDA; `python -m torch_ext` says why."
+        )
     if arguments.device == "cuda" and not has_gpu:
         sys.exit("error: --device cuda: there is no GPU to use")
     return torch.device(arguments.device or ("cuda" if has_gpu else "cpu"))

@@ -9,6 +9,8 @@ import torch
 from inputs import AWKWARD_FORMS, FLOATS, name_of
 from toolchain import ROOT, need, python, succeeded, toolkit
 
+import torch_ext
+
 pytestmark = pytest.mark.slow
 
 
@@ -20,7 +22,7 @@ def silu_and_mul(tmp_path_factory):
     # The package as it is installed, with its own copy of the headers.
     site = tmp_path_factory.mktemp("site")
     succeeded(python("setup.py", "build_py", "--build-lib", site))
-    shutil.copy(ROOT / "torch_ext/_C.abi3.so", site / "torch_ext")
+    shutil.copy(torch_ext.get_library(), site / "torch_ext")
     settings = {"PYTHONPATH": str(site), "CUDA_HOME": str(toolkit())}
     if not torch.cuda.is_available():
         settings["TORCH_CUDA_ARCH_LIST"] = "9.0"

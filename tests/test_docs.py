@@ -5,7 +5,15 @@ from toolchain import ROOT
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/operators.md", "docs/csr.md", "docs/launch.md"]
+    "page",
+    [
+        "README.md",
+        "docs/operators.md",
+        "docs/csr.md",
+        "docs/pyg.md",
+        "docs/migrating.md",
+        "docs/launch.md",
+    ],
 )
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

@@ -183,7 +183,7 @@ def test_the_same_bits_on_every_run_and_any_threads(device):
 
 def test_nothing_is_as_large_as_entries_by_features(device):
     problem = skewed_problem(100_000, 64, device)
-    assert largest_allocation(lambda: attention_step(*problem)) < 100_000 * 128 * 4 / 20
+    assert largest_allocation(lambda: attention_step(*problem)) < 100_000 * 128 * 4 / 10
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -1,14 +1,13 @@
-"""The demo, the benchmarks and the build, as a user runs them."""
+"""The examples and the benchmarks, as a user runs them."""
 
 import json
 import re
 import socket
-from pathlib import Path
 
 import pytest
 import torch
 from inputs import assert_same
-from toolchain import ROOT, copy_of_the_project, python, succeeded
+from toolchain import python, succeeded
 
 from benchmarks.harness import Case, Harness, WrongResultError
 
@@ -94,28 +93,3 @@ def test_the_harness_refuses_a_wrong_result(wrong):
     case = Case("group", "name", ours, {"eager": eager}, expected=torch.tensor(True))
     with pytest.raises(WrongResultError, match=f"{wrong} gave a wrong result"):
         Harness(torch.device("cpu"), repeats=1, copy_bytes=1024).measure(case)
-
-
-def test_an_install_without_cuda_says_so_and_works(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    copy_of_the_project(source)
-    assert "has not been compiled" in python("-c", "import torch_ext", folder=source).stderr
-
-    options = ["-v", "--no-build-isolation", "--no-deps", "--no-index", "--target", site]
-    done = python("-m", "pip", "install", *options, source, folder=tmp_path, TORCH_EXT_CPU_ONLY="1")
-    assert "building for the CPU only" in succeeded(done) + done.stderr
-
-    def installed(expression):
-        return python("-c", f"import torch, torch_ext; print({expression})", folder=site)
-
-    assert succeeded(installed("torch_ext.fill_(torch.zeros(1), 2)")) == "tensor([2.])\n"
-    if torch.cuda.is_available():
-        refusal = installed("torch_ext.all_finite(torch.zeros(1).cuda())").stderr
-        assert re.search("built without CUDA.* rebuild", refusal)
-
-    def headers(folder):
-        return {path.relative_to(folder) for path in folder.rglob("*.h")}
-
-    include = Path(succeeded(installed("torch_ext.get_include()")).strip())
-    assert include.is_relative_to(site)
-    assert headers(include) == headers(ROOT / "csrc/include")

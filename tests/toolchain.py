@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from torch_ext import _build
+from torch_ext._build.target import BuildError
+from torch_ext._build.toolchain import find_toolkit
 
 ROOT = Path(__file__).parents[1]
 
@@ -45,7 +46,10 @@ def need(found, what):
 
 
 def toolkit():
-    return need(_build.find_toolkit(), "the CUDA toolkit")
+    try:
+        return need(torch.version.cuda, "a CUDA build of torch") and find_toolkit()
+    except BuildError as error:
+        return need(False, f"the CUDA toolkit: {error}")
 
 
 def nvcc():
@@ -62,5 +66,5 @@ def googletest():
 def copy_of_the_project(folder):
     for name in ["csrc", "torch_ext"]:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so"))
-    for name in ["setup.py", "pyproject.toml", "README.md"]:
+    for name in ["setup.py", "pyproject.toml", "README.md", "MANIFEST.in"]:
         shutil.copy(ROOT / name, folder)

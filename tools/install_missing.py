@@ -4,10 +4,11 @@ import re
 import subprocess
 import sys
 from importlib import metadata
+from pathlib import Path
 
 BUILD = ["torch>=2.11,<2.15", "setuptools>=64", "ninja", "numpy"]
 DEMO = [*BUILD, "scipy", "tqdm"]
-TEST = [*DEMO, "hypothesis", "matplotlib", "pytest", "torch_geometric"]
+TEST = [*DEMO, "hypothesis", "matplotlib", "pytest", "pytest-xdist", "torch_geometric"]
 # Pinned, because each release formats and warns differently.
 LINT = [*TEST, "clang-format==22.1.*", "clang-tidy==22.1.*", "mypy==2.5.*", "ruff==0.17.*"]
 GROUPS = {"build": BUILD, "demo": DEMO, "test": TEST, "lint": LINT}
@@ -17,7 +18,33 @@ def is_missing(requirement: str) -> bool:
     return not any(metadata.distributions(name=re.split("[<>=]", requirement)[0]))
 
 
+def install(requirements: list[str]) -> None:
+    if requirements and subprocess.call([sys.executable, "-m", "pip", "install", *requirements]):
+        sys.exit(f"Install these for {sys.executable}, then try again: {' '.join(requirements)}")
+
+
+def nvcc_wheels() -> list[str]:
+    """The extra `nvcc`, if the CUDA kernels are wanted and there is no toolkit for them."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "torch_ext"))
+    from _build import target, toolchain
+
+    try:
+        if target.why_cpu_only() or not (
+            target.listed_architectures() or target.gpu_architectures()
+        ):
+            return []
+        toolchain.find_toolkit()
+    except target.BuildError:
+        # Torch pins this package to its own CUDA, and so its nvcc too.
+        if (
+            not is_missing("cuda-toolkit")
+            and int(metadata.version("cuda-toolkit").split(".")[0]) >= 13
+        ):
+            return [f"cuda-toolkit[nvcc,cccl]=={metadata.version('cuda-toolkit')}"]
+    return []
+
+
 if __name__ == "__main__":
-    missing = list(filter(is_missing, GROUPS[sys.argv[1]]))
-    if missing and subprocess.call([sys.executable, "-m", "pip", "install", *missing]) != 0:
-        sys.exit(f"Install these for {sys.executable}, then try again: {' '.join(missing)}")
+    install(list(filter(is_missing, GROUPS[sys.argv[1]])))
+    if sys.argv[1] == "build":
+        install(nvcc_wheels())

@@ -1,38 +1,33 @@
 """Runs clang-tidy on every C++ and CUDA source, and through them on every header."""
 
 import os
-import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import torch
-from torch.utils import cpp_extension
+sys.path.append("torch_ext")
+from _build import target, toolchain
 
-BUILD = runpy.run_path("torch_ext/_build.py")
-SPEC = BUILD["describe"](Path("csrc"))
+TOOLKIT = None if target.why_cpu_only() else toolchain.find_toolkit()
 
 
-def other_sources() -> list[Path]:
-    folders = map(Path, ["benchmarks", "examples", "tests"] if SPEC.with_cuda else [])
-    files = (path for folder in folders for path in sorted(folder.rglob("*")))
-    return [path for path in files if path.suffix in (".cpp", ".cu")]
+def sources() -> list[Path]:
+    folders = ["csrc", "benchmarks", "examples", "tests"] if TOOLKIT else ["csrc"]
+    files = (path for folder in folders for path in sorted(Path(folder).rglob("*")))
+    return [path for path in files if path.suffix == ".cpp" or (TOOLKIT and path.suffix == ".cu")]
 
 
 def compiler_flags(source: Path) -> list[str]:
-    system = list(map(Path, cpp_extension.include_paths()))
-    flags = ["-std=c++20", "-Wall", "-Wextra", *(f"-I{folder}" for folder in SPEC.include_dirs)]
-    flags += ["-Wno-missing-designated-field-initializers"]
-    flags += [flag for flag in SPEC.cxx_flags if flag.startswith("-D")]
-    if SPEC.with_cuda:
-        toolkit = BUILD["find_toolkit"]()
+    flags = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-designated-field-initializers"]
+    flags += toolchain.include_flags(TOOLKIT)
+    if TOOLKIT and source.suffix == ".cu":
+        flags += ["-xcuda", f"--cuda-path={TOOLKIT}", "--cuda-gpu-arch=sm_90"]
+        flags += ["--cuda-device-only", "-Wno-unknown-cuda-version"]
         # Clang's CUDA prelude wants cuRAND's headers, which a small toolkit lacks and torch brings.
-        system += [toolkit / "include", *Path(torch.__file__).parents[1].glob("nvidia/*/include")]
-        if source.suffix == ".cu":
-            flags += ["-xcuda", f"--cuda-path={toolkit}", "--cuda-gpu-arch=sm_90"]
-            flags += ["--cuda-device-only", "-Wno-unknown-cuda-version"]
-    return flags + [f"-isystem{folder}" for folder in system]
+        system = [TOOLKIT / "include/cccl", *toolchain.TORCH.parent.glob("nvidia/*/include")]
+        flags += [f"-isystem{folder}" for folder in system]
+    return flags
 
 
 def is_clean(source: Path) -> bool:
@@ -43,6 +38,7 @@ def is_clean(source: Path) -> bool:
 
 
 if __name__ == "__main__":
-    sources = list(map(Path, sys.argv[1:])) or [*SPEC.sources, *other_sources()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        sys.exit(0 if all(list(pool.map(is_clean, sources))) else 1)
+        sys.exit(
+            0 if all(list(pool.map(is_clean, list(map(Path, sys.argv[1:])) or sources()))) else 1
+        )

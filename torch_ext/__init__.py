@@ -6,7 +6,7 @@ Each operator is also `torch.ops.torch_ext.<name>`. docs/operators.md is the ref
 from torch_ext import launch
 from torch_ext._csr import CSR
 from torch_ext._fill import fill_
-from torch_ext._library import built_with_cuda, get_include
+from torch_ext._library import built_with_cuda, get_include, get_library
 from torch_ext._lookup import csr_find, csr_lookup
 from torch_ext._offsets import index_to_ptr, ptr_to_index
 from torch_ext._predicates import all_finite, all_true
@@ -24,6 +24,7 @@ __all__ = [
     "csr_lookup",
     "fill_",
     "get_include",
+    "get_library",
     "index_to_ptr",
     "launch",
     "lower_bound",

@@ -1,26 +1,17 @@
 """Loads the compiled library, which registers `torch.ops.torch_ext`."""
 
-from pathlib import Path
-
 import torch
 
-_PATH = Path(__file__).with_name("_C.abi3.so")
-_REBUILD = "In the source folder, run `make build` or `pip install --no-build-isolation .`"
+from torch_ext._build.library import find_or_build
+from torch_ext._build.target import SOURCES, BuildError
 
-
-def _load() -> None:
-    if not _PATH.exists():
-        raise ImportError(f"torch_ext has not been compiled: {_PATH} is missing. {_REBUILD}")
-    try:
-        torch.ops.load_library(str(_PATH))
-    except OSError as error:
-        raise ImportError(
-            f"{_PATH} does not load with torch {torch.__version__}, and was probably compiled for "
-            f"another. {_REBUILD}"
-        ) from error
-
-
-_load()
+_PATH = find_or_build()
+try:
+    torch.ops.load_library(str(_PATH))
+except OSError as error:
+    raise BuildError(
+        f"{_PATH} does not load: {error.__cause__ or error}. Delete it, and it will be built again"
+    ) from None
 ops = torch.ops.torch_ext
 
 
@@ -31,5 +22,9 @@ def built_with_cuda() -> bool:
 
 def get_include() -> str:
     """The folder to add to a compiler's include path for the launch layer's headers."""
-    installed = _PATH.with_name("include")
-    return str(installed if installed.is_dir() else _PATH.parents[1] / "csrc" / "include")
+    return str(SOURCES / "include")
+
+
+def get_library() -> str:
+    """The library that is loaded. A C++ program on the same LibTorch can load it too."""
+    return str(_PATH)

@@ -41,8 +41,7 @@ void on_device_of(const at::Tensor& tensor, const OnCpu& on_cpu,
   on_gpu(c10::cuda::getCurrentCUDAStream(tensor.device().index()).stream());
 #else
   TORCH_CHECK(false, "torch_ext was built without CUDA, but got a tensor on ", tensor.device(),
-              ". Put nvcc on PATH or set CUDA_HOME, then rebuild in the source folder with "
-              "`make build` or `pip install --no-build-isolation .`");
+              ". `python -m torch_ext` says why");
 #endif
 }
 

@@ -11,13 +11,14 @@ __device__ void for_each_tile(const Entries& entries, const Groups& groups, cons
                               const OnTile& on_tile) {
   for (const int64_t item : grid_stride_of_warp(spans.value() * groups.passes)) {
     const int64_t pass = spans.divide(item);
-    Walk walk(entries, item - pass * spans.value(), [](int64_t /*row*/, unsigned /*empty*/) {});
+    // Backwards, to start on what the pass before this one left in the cache.
+    Walk walk(entries, (pass + 1) * spans.value() - 1 - item,
+              [](int64_t /*row*/, unsigned /*empty*/) {});
     walk.mark_every_entry();
     walk.for_each_tile(
         false, [](int64_t /*first_id*/, const auto& /*ids*/) {},
         [&](const Tile& tile) { on_tile(tile, walk.span().begin.row, pass); });
   }
-  check_offsets(entries.offsets);
 }
 
 // Neighbouring groups take neighbouring entries, so that stores coalesce however narrow a row is.
@@ -57,6 +58,8 @@ __global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(false))
           }
         }
       });
+  // A row's Normalizer comes from a reduction, which has checked them.
+  if (args.combine != MapArgs::Combine::kNormalize) check_offsets(args.entries.offsets);
   zero_strays(args.entries, args.width, static_cast<T*>(args.out));
 }
 
@@ -182,6 +185,7 @@ __global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(!HasWinners))
           }
         }
       });
+  check_offsets(args.entries.offsets);
   zero_strays(args.entries, args.heads, static_cast<T*>(args.out));
 }
 

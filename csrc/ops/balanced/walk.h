@@ -299,8 +299,12 @@ __device__ inline void check_offsets(const Offsets& offsets) {
 // For passes that write a row of `out` for each entry.
 template <typename T>
 __device__ void zero_strays(const Entries& entries, int64_t width, T* out) {
+  // There are seldom any, so most blocks do not wait to find out.
+  const int64_t threads = int64_t{lesser(gridDim.x, 256U)} * kWalkBlock;
+  const int64_t thread = int64_t{blockIdx.x} * kWalkBlock + threadIdx.x;
+  if (thread >= threads) return;
   TORCH_EXT_UNROLL_BY(1)
-  for (const int64_t i : grid_stride(entries.stray_count() * width)) {
+  for (const int64_t i : StridedRange(thread, entries.stray_count() * width, threads)) {
     out[entries.id(entries.stray(i / width)) * width + i % width] = static_cast<T>(0.0F);
   }
 }

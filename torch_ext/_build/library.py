@@ -1,0 +1,84 @@
+"""The two ways to a library: built ahead of time, or at first import into the user's cache."""
+
+import os
+import shutil
+from pathlib import Path
+
+from . import target as targets
+from .compile import compile_library, locked, say
+from .target import BuildError, Target
+from .toolchain import find_toolkit
+
+NAME = "_C.abi3.so"
+AHEAD_OF_TIME = Path(__file__).resolve().parents[1] / NAME
+
+
+def may_compile() -> bool:
+    return os.environ.get("TORCH_EXT_NO_COMPILE", "0") in ("", "0")
+
+
+def _gpus() -> tuple[str, ...]:
+    return () if targets.why_cpu_only() else targets.gpu_architectures()
+
+
+def _target(without_a_gpu: tuple[str, ...]) -> Target:
+    """A GPU without a toolkit is an error when compiling, and never a reason to leave CUDA out."""
+    if targets.why_cpu_only():
+        return Target.here(())
+    listed, gpus = targets.listed_architectures(), _gpus()
+    if gpus:
+        covers = listed and not Target.here(listed).why_not_for(Target.here(gpus))
+        return Target.here(listed if covers else (*listed, *gpus))
+    return Target.here(listed or without_a_gpu)
+
+
+def _announce(target: Target, why_no_gpu: str) -> None:
+    reason = "" if target.architectures else f" ({targets.why_cpu_only() or why_no_gpu})"
+    say(f"compiling for {target}{reason}. A first build takes a few minutes")
+
+
+def build_ahead_of_time(work: Path, library: Path) -> None:
+    """With a toolkit this builds the CUDA kernels even without a GPU, as an image's builder must."""
+    target, why_no_gpu = _target(targets.DEFAULT_ARCHITECTURES), ""
+    if target.architectures and not _gpus() and not targets.listed_architectures():
+        try:
+            find_toolkit()
+        except BuildError:
+            target, why_no_gpu = Target.here(()), "there is no GPU, and no toolkit for this torch"
+    _announce(target, why_no_gpu)
+    # Objects that were made for one torch are never linked for another.
+    work /= target.torch.replace(" ", "").translate({40: "-", 41: None})
+    with locked(work) as lock:
+        compile_library(target, work, library, lock)
+
+
+def find_or_build() -> Path:
+    built = Target.of(AHEAD_OF_TIME)
+    mismatch = "has no record of its build" if built is None else built.why_not_for(Target.here(_gpus()))
+    if mismatch is None:
+        return AHEAD_OF_TIME
+
+    target = _target(without_a_gpu=())
+    folder = targets.cache_root() / target.key
+    library = folder / NAME
+    if Target.of(library) == target:
+        return library
+    why = f"{AHEAD_OF_TIME} {mismatch}" if AHEAD_OF_TIME.exists() else "nothing is compiled yet"
+    if not may_compile():
+        raise BuildError(
+            f"{why}, and TORCH_EXT_NO_COMPILE forbids compiling for {target}. Import it once "
+            "without that, or reinstall it with `pip install --no-build-isolation`"
+        )
+    try:
+        with locked(folder) as lock:
+            if Target.of(library) != target:
+                say(f"{why}. The result will be kept in {folder}")
+                _announce(target, "there is no GPU")
+                compile_library(target, folder / "work", library, lock)
+                shutil.rmtree(folder / "work", ignore_errors=True)
+    except OSError as error:
+        raise BuildError(
+            f"cannot compile into {folder}: {error.strerror}. Set TORCH_EXT_CACHE to a folder "
+            "that you can write to"
+        ) from None
+    return library

@@ -1,0 +1,101 @@
+"""Runs every op once, beside the same thing on a dense matrix in plain torch."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import torch_ext
+from torch_ext import CSR
+
+Check = Callable[[], tuple[Any, Any]]
+ROWS, COLS = 60, 50
+
+
+def _with_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    x = x.clone().requires_grad_()
+    result = function(x)
+    return result, torch.autograd.grad(result.square().sum(), x)[0]
+
+
+def _checks(device: str) -> dict[str, Check]:
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.double).to(device)
+
+    # Column 0 is full, so that no row is empty, and the last is empty, so that none is full.
+    stored = random(ROWS, COLS) > 0
+    stored[:, 0], stored[:, -1] = True, False
+    row, col = stored.nonzero().T
+    indptr = torch.nn.functional.pad(stored.sum(1).cumsum(0), (1, 0))
+    x, a, values, keys = random(COLS, 8), random(ROWS, 8), random(len(row)), random(99).sort()[0]
+    every_cell = torch.arange(ROWS, device=device)[:, None], torch.arange(COLS, device=device)
+
+    def dense(entries: Tensor, fill: float = 0) -> Tensor:
+        return entries.new_full((ROWS, COLS), fill).index_put((row, col), entries)
+
+    def reversed_csr() -> CSR:
+        return CSR.from_coo(row.flip(0), col.flip(0), (ROWS, COLS))
+
+    def csr() -> CSR:
+        return CSR.from_csr(indptr, col, (ROWS, COLS))
+
+    def both(
+        ours: Callable[[Tensor], Tensor], plain: Callable[[Tensor], Tensor], of: Tensor
+    ) -> Check:
+        return lambda: (_with_gradient(ours, of), _with_gradient(plain, of))
+
+    def no_negative_is_stored() -> tuple[Tensor, Tensor]:
+        cells = csr().sample_negatives(99, exclude_diagonal=True)
+        found = stored[cells] | (cells[0] == cells[1])
+        found |= stored[cells[0], csr().sample_negative_cols(cells[0])[:, 0]]
+        return found, torch.zeros_like(found)
+
+    ids = dense(torch.arange(len(row), device=device).flip(0), -1)
+    return {
+        "fill_": lambda: (torch_ext.fill_(x.clone(), 3), torch.full_like(x, 3)),
+        "all_true": lambda: (torch_ext.all_true(stored), stored.all()),
+        "all_finite": lambda: (torch_ext.all_finite([x, a.log()]), a.log().isfinite().all()),
+        "lower_bound": lambda: (torch_ext.lower_bound(keys, x), (keys < x[..., None]).sum(2)),
+        "upper_bound": lambda: (torch_ext.upper_bound(keys, x), (keys <= x[..., None]).sum(2)),
+        "binary_search": lambda: (torch_ext.binary_search(keys, keys), keys.argsort()),
+        "searchsorted": lambda: (torch_ext.searchsorted(keys, x), torch.searchsorted(keys, x)),
+        "bucketize": lambda: (torch_ext.bucketize(x, keys), torch.bucketize(x, keys)),
+        "index_to_ptr": lambda: (torch_ext.index_to_ptr(row, ROWS), indptr),
+        "ptr_to_index": lambda: (torch_ext.ptr_to_index(indptr, len(row)), row),
+        "CSR.find": lambda: (copy.deepcopy(reversed_csr()).find(*every_cell), ids),
+        "CSR.with_hash_index": lambda: (reversed_csr().with_hash_index().find(*every_cell), ids),
+        "CSR.lookup": both(lambda v: csr().lookup(v, *every_cell), dense, values),
+        "CSR.sample_negatives": no_negative_is_stored,
+        "CSR.spmm": both(lambda x: csr().spmm(x, values), lambda x: dense(values) @ x, x),
+        "CSR.sddmm": both(lambda x: csr().sddmm(a, x), lambda x: (a @ x.T)[row, col], x),
+        "segment_reduce": both(
+            lambda v: torch_ext.segment_reduce(v, indptr, "max"),
+            lambda v: dense(v, -torch.inf).amax(1),
+            values,
+        ),
+        "segment_gather": both(
+            lambda a: torch_ext.segment_gather(a, indptr, len(row)), lambda a: a[row], a
+        ),
+        "segment_softmax": both(
+            lambda v: torch_ext.segment_softmax(v, indptr),
+            lambda v: dense(v, -torch.inf).softmax(1)[row, col],
+            values,
+        ),
+    }
+
+
+def check(device: str) -> dict[str, str | None]:
+    """What went wrong with each, or None."""
+    errors: dict[str, str | None] = {}
+    for name, run in _checks(device).items():
+        try:
+            torch.testing.assert_close(*run())
+            errors[name] = None
+        # The report is for when something is broken, in whatever way.
+        except Exception as error:
+            errors[name] = " ".join(str(error).split())[:300]
+    return errors
