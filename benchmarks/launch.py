@@ -16,7 +16,7 @@ import torch_ext
 from benchmarks import report
 from benchmarks.harness import Harness, Run, WrongResultError
 from benchmarks.peers import count_text
-from torch_ext import _build
+from torch_ext._build.toolchain import find_toolkit
 
 # As launch_sizes.cu numbers them.
 POLICIES = {"default": 0, "simple": -1, "by occupancy": -2}
@@ -29,9 +29,7 @@ Times = dict[str, dict[int, dict[str, float]]]
 
 
 def compile_library(folder: Path) -> ctypes.CDLL:
-    toolkit = _build.find_toolkit()
-    if toolkit is None:
-        raise SystemExit("this benchmark needs nvcc")
+    toolkit = find_toolkit()
     source, library = Path(__file__).with_name("launch_sizes.cu"), folder / "launch_sizes.so"
     flags = ["-std=c++17", "-O3", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
     include = f"-I{torch_ext.get_include()}"

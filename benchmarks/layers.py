@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.graphs import each_graph
-from benchmarks.harness import Case
+from benchmarks.harness import Case, Run
 from benchmarks.peers import Setting, has_package
 
 WIDTH = 128
@@ -48,7 +48,7 @@ def layer_cases(setting: Setting) -> Iterator[Case]:
                 getattr(home, kind)(WIDTH, **options).to(x.device) for home in (nn, pyg)
             )
             ours.load_state_dict(theirs.state_dict())
-            peers = {"eager": partial(step, theirs, x, edge_index, grad)}
+            peers: dict[str, Run] = {"eager": partial(step, theirs, x, edge_index, grad)}
             if setting.compile:
                 torch.compiler.reset()
                 peers["compiled"] = partial(

@@ -9,6 +9,7 @@ import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from graph_data import GraphError, LabelledGraph, generate_topics, read_labelled_graph
@@ -65,7 +66,10 @@ class GCN(nn.Module):
         self.first, self.second = glorot(features, 16), glorot(16, classes)
 
     def optimizer(self) -> torch.optim.Adam:
-        groups = [{"params": [self.first], "weight_decay": 5e-4}, {"params": [self.second]}]
+        groups: list[dict[str, Any]] = [
+            {"params": [self.first], "weight_decay": 5e-4},
+            {"params": [self.second]},
+        ]
         return torch.optim.Adam(groups, lr=0.01)
 
     def forward(self, problem: Problem) -> Tensor:

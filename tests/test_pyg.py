@@ -13,6 +13,7 @@ if not importlib.util.find_spec("torch_geometric"):
     need(False, "PyG")
 
 from torch_geometric import EdgeIndex, nn
+from torch_geometric.explain.algorithm.utils import set_masks
 
 from torch_ext import pyg
 
@@ -175,15 +176,32 @@ def test_hooks_and_overrides_are_called():
     assert not hooked(x, graph).any()
 
 
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+def test_explanation_masks_and_tracing(name):
+    layers, edges, x = pair(name, "cpu"), random_edges("cpu"), floats(NODES, 5, device="cpu")
+    larger = floats(40, 5, device="cpu"), random_edges("cpu", (40, 40))
+    torch.testing.assert_close(torch.jit.trace(layers[0], (x, edges))(*larger), layers[1](*larger))
+    mask = torch.rand(EDGES)
+    for layer in layers:
+        set_masks(layer, mask, edges)
+    assert_match(*layers, x, edges, edges)
+
+
+def test_sparse_features_and_integer_messages():
+    ours, theirs = pair("GCNConv", "cpu")
+    x, edges = torch.randn(NODES, 5).double().relu(), random_edges("cpu")
+    torch.testing.assert_close(ours(x.to_sparse(), edges), theirs(x, edges))
+    assert pyg.Aggregation()(torch.tensor([[3], [4]]), torch.tensor([1, 1])).tolist() == [[0], [7]]
+
+
 def test_a_cached_layer_keeps_its_first_graph_until_reset(device):
     ours, theirs = pair("GCNConv", device, cached=True)
     x = floats(NODES, 5, device=device)
     for edges in [random_edges(device), random_edges(device)]:
         assert_match(ours, theirs, x, edges, edges)
     assert_same(copy.deepcopy(ours)(x, edges), ours(x, edges))
-    ours.reset_parameters()
-    theirs.reset_parameters()
-    theirs.load_state_dict(ours.state_dict())
+    assert_match(ours, theirs, floats(2, NODES, 5, device=device), edges, edges)
+    ours._cached_edge_index = theirs._cached_edge_index = None
     assert_match(ours, theirs, x, edges, edges)
 
 
@@ -218,6 +236,8 @@ def test_bad_input_is_refused():
         pyg.GCNConv(5, 4)(x, edges, torch.ones(201))
     with pytest.raises(IndexError, match="out of range for shape"):
         pyg.GATConv(5, 4)(x, edges + 9)
+    with pytest.raises(ValueError, match=r"size is \(30, 3\), but the features are for \(30, 30\)"):
+        pyg.SAGEConv(5, 4)(x, edges, (NODES, 3))
     with pytest.raises(ValueError, match="got 'median'"):
         pyg.Aggregation("median")
 

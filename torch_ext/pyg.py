@@ -64,6 +64,9 @@ class Aggregation(nn.Aggregation):  # type: ignore[misc]
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
+        if not x.is_floating_point():
+            out: Tensor = self.reduce(x, index, ptr, dim_size, dim, self.reduction)
+            return out
         order = None
         if ptr is None:
             index = _plain(index)
@@ -75,20 +78,26 @@ class Aggregation(nn.Aggregation):  # type: ignore[misc]
         return f"{type(self).__name__}({self.reduction!r})"
 
 
-class GCNConv(nn.GCNConv):  # type: ignore[misc]
-    _cached_graph: tuple[CSR, Tensor] | None
+class _OwnMessagePassing:
+    """PyG swaps these for generated code in each class that it instantiates. Inherited from such a
+    class, they would lack the step that `explain` needs."""
 
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        self._cached_graph = None
+    propagate = nn.MessagePassing.propagate
+    edge_updater = nn.MessagePassing.edge_updater
+
+
+class GCNConv(_OwnMessagePassing, nn.GCNConv):  # type: ignore[misc]
+    # Holds for as long as PyG's own cache does, which users clear.
+    _cached_graph: tuple[CSR, Tensor] | None = None
+    _cached_edge_index: tuple[Tensor, Tensor] | None
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        if _reduction(self, nn.GCNConv, edge_index, x) != "sum":
+        if not isinstance(x, Tensor) or _reduction(self, nn.GCNConv, edge_index, x) != "sum":
             # propagate_type: (x: Tensor, edge_weight: OptTensor)
             out: Tensor = super().forward(x, _for_pyg(edge_index), edge_weight)
             return out
         weight: Tensor | None
-        if self._cached_graph is not None:
+        if self._cached_graph is not None and self._cached_edge_index is not None:
             csr, weight = self._cached_graph
         else:
             csr, weight = self._weighted(edge_index, edge_weight, x)
@@ -111,7 +120,7 @@ class GCNConv(nn.GCNConv):  # type: ignore[misc]
             return csr, weight
 
         if weight is None:
-            weight = x.new_ones(csr.nnz, dtype=exact)
+            weight = torch.ones(csr.nnz, dtype=exact, device=x.device)
         if is_replaced is not None:
             weight = weight.masked_fill(is_replaced, 0)
         degree = segment_reduce(weight, csr._pattern.indptr)[:, None]
@@ -119,13 +128,17 @@ class GCNConv(nn.GCNConv):  # type: ignore[misc]
         weight = weight * csr.sddmm(scale, scale)
         if self.cached:
             self._cached_graph = csr, weight
+            self._cached_edge_index = (
+                _for_pyg(csr if self.flow == "source_to_target" else csr.T),
+                weight.to(x.dtype),
+            )
         return csr, weight
 
 
-class SAGEConv(nn.SAGEConv):  # type: ignore[misc]
+class SAGEConv(_OwnMessagePassing, nn.SAGEConv):  # type: ignore[misc]
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
         source, target = (x, x) if isinstance(x, Tensor) else x
-        reduce = _reduction(self, nn.SAGEConv, edge_index, source)
+        reduce = _reduction(self, nn.SAGEConv, edge_index, x)
         if reduce is None:
             # propagate_type: (x: OptPairTensor)
             out: Tensor = super().forward(x, _for_pyg(edge_index), _size_for_pyg(edge_index, size))
@@ -139,7 +152,7 @@ class SAGEConv(nn.SAGEConv):  # type: ignore[misc]
         return functional.normalize(out, dim=-1) if self.normalize else out
 
 
-class GATConv(nn.GATConv):  # type: ignore[misc]
+class GATConv(_OwnMessagePassing, nn.GATConv):  # type: ignore[misc]
     def forward(
         self,
         x: Any,
@@ -152,7 +165,7 @@ class GATConv(nn.GATConv):  # type: ignore[misc]
         needs_edges = return_attention_weights or (
             edge_attr is not None and self.edge_dim is not None
         )
-        if needs_edges or _reduction(self, nn.GATConv, edge_index, source) != "sum":
+        if needs_edges or _reduction(self, nn.GATConv, edge_index, x) != "sum":
             # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
             # propagate_type: (x: OptPairTensor, alpha: Tensor)
             size = _size_for_pyg(edge_index, size)
@@ -188,6 +201,11 @@ class GATConv(nn.GATConv):  # type: ignore[misc]
 
 def _reduction(layer: Any, base: type, edge_index: Any, x: Any) -> Reduce | None:
     """None if this call needs PyG's own message passing."""
+    if not isinstance(x, Tensor):
+        # Against the flow, PyG's layers read a pair of features differently.
+        if layer.flow != "source_to_target":
+            return None
+        x = x[0]
     is_edge_list = isinstance(edge_index, Tensor) and edge_index.layout == torch.strided
     is_plain = (
         (is_edge_list or isinstance(edge_index, CSR))
@@ -197,6 +215,7 @@ def _reduction(layer: Any, base: type, edge_index: Any, x: Any) -> Reduce | None
         and x.is_floating_point()
         and layer.node_dim in (0, -2)
         and not layer.explain
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         and not any(getattr(layer, name) for name in _HOOKS)
         and all(getattr(type(layer), step) is getattr(base, step) for step in _STEPS)
     )
@@ -214,8 +233,12 @@ def _messages(
     layer: Any, edge_index: Any, source: Tensor, target: Tensor | None, size: Any, self_loops: bool
 ) -> MessageGraph:
     is_forward = layer.flow == "source_to_target"
-    rows = _target_count(edge_index, target, size, is_forward)
+    rows = _target_count(edge_index, target, size)
     shape = (source.shape[0] if rows is None else rows, source.shape[0])
+    if size is not None and any(
+        given not in (None, count) for given, count in zip(size, shape[::-1], strict=True)
+    ):
+        raise ValueError(f"size is {size}, but the features are for {shape[::-1]} nodes")
     if isinstance(edge_index, CSR):
         csr = edge_index if is_forward else edge_index.T
         if csr.shape != shape:
@@ -230,16 +253,14 @@ def _messages(
     return MessageGraph.of(_message_graph.as_stored(_pattern.sort(row, col, shape)))
 
 
-def _target_count(
-    edge_index: Any, target: Tensor | None, size: Any, is_forward: bool
-) -> int | None:
+def _target_count(edge_index: Any, target: Tensor | None, size: Any) -> int | None:
     if target is not None:
         return target.shape[0]
-    count: int | None = None if size is None else size[int(is_forward)]
+    count: int | None = None if size is None else size[1]
     if count is None and isinstance(edge_index, CSR):
-        return edge_index.shape[int(not is_forward)]
+        return edge_index.shape[0]
     if count is None and isinstance(edge_index, EdgeIndex):
-        count = edge_index.sparse_size()[int(is_forward)]
+        count = edge_index.sparse_size()[1]
     return count
 
 

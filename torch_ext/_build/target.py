@@ -131,8 +131,8 @@ def cache_root() -> Path:
 
 
 def _gpu_devices() -> list[Path]:
-    # The second is WSL's.
-    return sorted([*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev").glob("dxg")])
+    # The last two are WSL's and Jetson's.
+    return sorted(path for name in ["nvidia[0-9]*", "dxg", "nvgpu"] for path in Path("/dev").glob(name))
 
 
 def gpu_architectures() -> tuple[str, ...]:

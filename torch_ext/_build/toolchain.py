@@ -122,7 +122,8 @@ def commands_for(target: Target) -> Commands:
     # Without -fopenmp, at::parallel_for silently runs on one thread. -fno-trapping-math lets a loop
     # that chooses between floats vectorise, and changes no result.
     host = ["-fPIC", "-fvisibility=hidden", "-fopenmp", "-fno-trapping-math"]
-    cxx = [*compiler, "-std=c++20", "-O3", *host, *include_flags(toolkit)]
+    extra = shlex.split(os.environ.get("TORCH_EXT_CXXFLAGS", ""))
+    cxx = [*compiler, "-std=c++20", "-O3", *host, *include_flags(toolkit), *extra]
     libraries = [f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10"]
     sources, nvcc = sorted(SOURCES.rglob("*.cpp")), []
     if toolkit is not None:
@@ -135,4 +136,4 @@ def commands_for(target: Target) -> Commands:
         libraries += [f"-L{folder}" for folder in _folders_of(toolkit, "lib64", "lib")]
         # By its full name, which is the only one that NVIDIA's wheels have.
         libraries += ["-lc10_cuda", f"-l:libcudart.so.{str(target.cuda).partition('.')[0]}"]
-    return Commands(sources, cxx, nvcc, [*compiler, "-shared", "-fopenmp"], libraries)
+    return Commands(sources, cxx, nvcc, [*compiler, "-shared", "-fopenmp", *extra], libraries)

@@ -195,7 +195,9 @@ class Walk {
   // Bad offsets give wrong marks, but none outside the span or the rows.
   template <typename OnEmptyRows>
   __device__ void mark_rows(int64_t end_point, const OnEmptyRows& on_empty_rows) {
-    for (int i = lane_id() * kRun; i < static_cast<int>(entries_.span_length); i += kTileSize) {
+    // Whole tiles, since the slots after the span's end are read too.
+    const int slots = greater(static_cast<int>(entries_.span_length), kTileSize);
+    for (int i = lane_id() * kRun; i < slots; i += kTileSize) {
       store_pack(shared_.marks + i, Pack<uint16_t, kRun>::of(0));
     }
     __syncwarp();

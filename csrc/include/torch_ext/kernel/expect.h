@@ -38,7 +38,9 @@ TORCH_EXT_HOST_DEVICE
   if (!first_to_fail()) return;
   printf(format, static_cast<long long>(values)..., 0);
   printf("\n");
-#ifdef __HIP__
+#if defined(TORCH_EXT_DETAIL_SURVIVE_FAILURES)
+  // For a sanitizer, which checks the stepping around on many bad inputs in one process.
+#elif defined(__HIP__)
   __builtin_trap();
 #else
   __assert_fail(condition, file, line, "");

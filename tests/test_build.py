@@ -1,0 +1,186 @@
+"""The real builder, on a project of one tiny source file."""
+
+import dataclasses
+import importlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+from toolchain import ROOT
+
+BUILD = "from tiny._build.library import find_or_build; print(find_or_build())"
+# Logs each compilation, and hangs half way through while the file `hang` exists.
+COMPILER = """#!/bin/sh
+case "$*" in *answer.cpp\\ *)
+  for last; do :; done
+  echo half > "$last"
+  echo compiled >> "{0}/log"
+  while [ -e "{0}/hang" ]; do sleep 0.1; done
+esac
+exec c++ "$@"
+"""
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    root = tmp_path / "a folder: $x"
+    shutil.copytree(ROOT / "torch_ext/_build", root / "tiny/_build")
+    (root / "csrc").mkdir()
+    (root / "csrc/answer.cpp").write_text("int answer() { return 42; }\n")
+    compiler = tmp_path / "compiler"
+    compiler.write_text(COMPILER.format(tmp_path))
+    compiler.chmod(0o755)
+    (tmp_path / "log").touch()
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.delenv("TORCH_EXT_NO_COMPILE", raising=False)
+    settings = {"CXX": compiler, "TORCH_EXT_CACHE": tmp_path / "cache", "TORCH_EXT_CPU_ONLY": 1}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.syspath_prepend(root)
+    modules = {
+        name: importlib.import_module(f"tiny._build.{name}")
+        for name in ["library", "target", "toolchain"]
+    }
+    yield SimpleNamespace(
+        root=root,
+        find=modules["library"].find_or_build,
+        build=lambda: modules["library"].build_ahead_of_time(
+            root / "build", root / "tiny/_C.abi3.so"
+        ),
+        start=lambda: subprocess.Popen(
+            [sys.executable, "-c", BUILD],
+            cwd=root,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ),
+        compilations=lambda: len((tmp_path / "log").read_text().split()),
+        **modules,
+    )
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tiny"]:
+        del sys.modules[name]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_it_compiles_once_and_says_so(tiny, capfd):
+    library = tiny.find()
+    said = capfd.readouterr().err
+    assert "the CPU only (TORCH_EXT_CPU_ONLY=1 is set)" in said
+    assert "[1/2] answer.cpp" in said
+    assert (tiny.find(), tiny.compilations(), capfd.readouterr().err) == (library, 1, "")
+    assert sorted(path.name for path in library.parent.iterdir()) == ["_C.abi3.so", "lock"]
+
+
+def test_other_sources_and_a_damaged_library_are_compiled_again(tiny):
+    first = tiny.find()
+    (tiny.root / "csrc/new.h").touch()
+    second = tiny.find()
+    second.write_bytes(second.read_bytes()[:2000])
+    assert (tiny.find(), tiny.compilations()) == (second, 3)
+    assert first != second
+
+
+def test_the_cache_takes_over_after_an_upgrade(tiny, monkeypatch, capfd):
+    tiny.build()
+    assert tiny.find() == tiny.library.AHEAD_OF_TIME
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.99.0"))
+    with monkeypatch.context() as patch:
+        patch.setenv("TORCH_EXT_NO_COMPILE", "1")
+        with pytest.raises(ImportError, match=r"was built for torch .* this is 2.99.0.* forbids"):
+            tiny.find()
+    assert tiny.find().parent.name.startswith("torch-2.99.0-")
+    assert "was built for torch" in capfd.readouterr().err
+    monkeypatch.setenv("TORCH_EXT_NO_COMPILE", "1")
+    assert tiny.find().exists()
+
+
+@pytest.mark.slow
+def test_eight_ranks_build_once(tiny, tmp_path):
+    (tmp_path / "hang").touch()
+    ranks = [tiny.start() for _ in range(8)]
+    first_words = [rank.stderr.readline() for rank in ranks]
+    (tmp_path / "hang").unlink()
+    assert sum("waiting for another process" in line for line in first_words) == 7
+    assert {rank.communicate()[0] for rank in ranks} == {f"{tiny.find()}\n"}
+    assert tiny.compilations() == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_build_leaves_nothing_in_the_way(how, tiny, tmp_path):
+    (tmp_path / "hang").touch()
+    with tiny.start() as builder:
+        wait_until(tiny.compilations)
+        os.kill(builder.pid, how)
+        (tmp_path / "hang").unlink()
+    assert not list(tmp_path.glob("cache/*/*.so"))
+    assert tiny.find().read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("CXX", "no-such-compiler", "no C\\+\\+ compiler named no-such-compiler. Install g\\+\\+"),
+        ("CXX", "false", "false lacks C\\+\\+20 or OpenMP"),
+        ("TORCH_EXT_CACHE", "/dev/null/cache", "cannot compile into .* Set TORCH_EXT_CACHE"),
+        ("TORCH_EXT_NO_COMPILE", "1", "nothing is compiled yet, and TORCH_EXT_NO_COMPILE forbids"),
+        ("TORCH_EXT_CXXFLAGS", "-Dreturn=?", "output is in .*build.log\n.*error"),
+    ],
+)
+def test_a_problem_gets_a_short_message(name, value, message, tiny, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ImportError, match=message) as raised:
+        tiny.find()
+    assert len(str(raised.value)) < 700
+
+
+@pytest.fixture
+def with_a_gpu(tiny, monkeypatch, tmp_path):
+    """An H100 as nvidia-smi reports it, beside a CUDA build of torch."""
+    tiny.build()
+    monkeypatch.delenv("TORCH_EXT_CPU_ONLY")
+    monkeypatch.setattr(torch.version, "cuda", torch.version.cuda or "13.0")
+    monkeypatch.setattr(tiny.target, "_gpu_devices", lambda: ["nvidia0"])
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho asked >> {tmp_path}/asked; echo 9.0\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+
+@pytest.mark.usefixtures("with_a_gpu")
+@pytest.mark.parametrize(("toolkits", "found"), [({}, "none"), ({"/old": "11.8"}, "11.8 in /old")])
+def test_a_gpu_never_silently_gets_the_cpu_build(toolkits, found, tiny, monkeypatch, tmp_path):
+    monkeypatch.setattr(tiny.toolchain, "_toolkits", lambda: toolkits)
+    for attempt in [tiny.find, tiny.build]:
+        with pytest.raises(
+            ImportError, match=f"needs nvcc .* found {found}.* TORCH_EXT_CPU_ONLY=1"
+        ):
+            attempt()
+    assert (tmp_path / "asked").read_text() == "asked\n"
+
+
+@pytest.mark.parametrize(
+    ("built", "gpu", "suits"),
+    [
+        ("8.0", "8.6", True),
+        ("8.6", "8.0", False),
+        ("8.0", "9.0", False),
+        ("7.5 9.0+PTX", "12.0", True),
+        ("9.0+PTX", "8.9", False),
+        ("10.0a", "10.3", False),
+    ],
+)
+def test_which_gpus_a_build_suits(built, gpu, suits, tiny):
+    target = tiny.target.Target.here(tuple(built.split()))
+    assert (target.why_not_for(dataclasses.replace(target, architectures=(gpu,))) is None) == suits
