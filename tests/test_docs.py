@@ -1,7 +1,8 @@
+import importlib.util
 import re
 
 import pytest
-from toolchain import ROOT
+from toolchain import ROOT, need
 
 
 @pytest.mark.parametrize(
@@ -18,4 +19,5 @@ from toolchain import ROOT
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
+    need("pyg" not in page or importlib.util.find_spec("torch_geometric"), "PyG")
     exec("\n".join(blocks), {})

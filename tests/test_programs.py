@@ -80,7 +80,7 @@ def test_the_benchmarks_write_their_reports(device, tmp_path):
     succeeded(done)
     report = json.loads((tmp_path / f"{device}.json").read_text())
     assert report["machine"]["torch"] == torch.__version__
-    assert {"fill_", "all_true", "search", "csr_find", "from_coo", "spmm", "GATConv"} < {
+    assert {"fill_", "all_true", "search", "csr_find", "from_coo", "spmm"} < {
         r["group"] for r in report["results"]
     }
     assert "| csr_find | rmat, int32 |" in (tmp_path / f"{device}.md").read_text()

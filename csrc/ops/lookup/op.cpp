@@ -207,6 +207,7 @@ Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Te
   kCheck.same_device("grad", grad, "indptr", indptr);
   TORCH_EXT_REQUIRE(kCheck, starts_with(grad.sym_sizes(), shape), "grad's shape must start with ",
                     c10::SymIntArrayRef(shape), ", got ", grad.sym_sizes());
+  kCheck.not_negative("value_count", value_count);
   cells.check_value_count(kCheck, value_count);
 
   c10::SymDimVector out_shape{value_count};
