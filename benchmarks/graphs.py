@@ -53,7 +53,7 @@ def make_graph(name: str, shrink: int, device: torch.device, times: int = 1) -> 
     draws = times * 2 ** (24 - shrink)
     if name.startswith("rmat"):
         return rmat(20 - shrink, draws, device, shuffle=name == "rmat")
-    return uniform({"uniform": 20, "dense": 16}[name] - shrink, draws, device)
+    return uniform({"uniform": 20 - shrink, "dense": 16 - shrink // 2}[name], draws, device)
 
 
 def each_graph(setting: Setting) -> Iterator[tuple[str, Graph]]:

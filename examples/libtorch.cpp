@@ -10,8 +10,8 @@
 int main(int argc, char** argv) try {
   // Loading the library registers the ops.
   if (argc != 2 || dlopen(argv[1], RTLD_NOW) == nullptr) {
-    std::cerr << (argc != 2 ? "usage: program LIBRARY" : dlerror())
-              << '\n';  // NOLINT(concurrency-mt-unsafe)
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
+    std::cerr << (argc != 2 ? "usage: program LIBRARY" : dlerror()) << '\n';
     return 1;
   }
   using at::Tensor;

@@ -45,6 +45,10 @@ struct GradientNode : torch::autograd::Function<Node> {
     Node::save(context, result, arguments...);
     return result;
   }
+
+ private:
+  GradientNode() = default;
+  friend Node;
 };
 
 }  // namespace torch_ext::ops

@@ -18,10 +18,15 @@ namespace torch_ext::ops {
 
 class DtypeSet {
  public:
-  constexpr DtypeSet(const char* description, std::initializer_list<at::ScalarType> dtypes,
-                     const DtypeSet* more = nullptr)
-      : description_(description), members_(more != nullptr ? more->members_ : 0) {
+  constexpr DtypeSet(const char* description, std::initializer_list<at::ScalarType> dtypes)
+      : description_(description) {
     for (const at::ScalarType dtype : dtypes) members_ |= uint64_t{1} << static_cast<int>(dtype);
+  }
+
+  constexpr DtypeSet(const char* description, std::initializer_list<at::ScalarType> dtypes,
+                     const DtypeSet& more)
+      : DtypeSet(description, dtypes) {
+    members_ |= more.members_;
   }
 
   [[nodiscard]] constexpr const char* description() const { return description_; }
@@ -31,7 +36,7 @@ class DtypeSet {
 
  private:
   const char* description_;
-  uint64_t members_;
+  uint64_t members_ = 0;
 };
 
 inline constexpr DtypeSet kIndexDtypes("int32 or int64", {at::kInt, at::kLong});
@@ -41,12 +46,12 @@ inline constexpr DtypeSet kFloatDtypes("float16, bfloat16, float32 or float64",
 inline constexpr DtypeSet kComputeDtypes("bool, an integer or a float of 16 bits or more",
                                          {at::kBool, at::kByte, at::kChar, at::kShort, at::kInt,
                                           at::kLong, at::kUInt16, at::kUInt32, at::kUInt64},
-                                         &kFloatDtypes);
+                                         kFloatDtypes);
 // For ops that only move elements.
 inline constexpr DtypeSet kRealDtypes("bool, an integer or a float",
                                       {at::kFloat8_e4m3fn, at::kFloat8_e4m3fnuz, at::kFloat8_e5m2,
                                        at::kFloat8_e5m2fnuz, at::kFloat8_e8m0fnu},
-                                      &kComputeDtypes);
+                                      kComputeDtypes);
 
 // As Python spells it.
 std::string dtype_text(const at::Tensor& tensor);

@@ -132,7 +132,7 @@ class Walk {
   __device__ void mark_every_entry() {
     unsigned next = 0;
     for (int tile = (count_ - 1) & -kTileSize; tile >= 0; tile -= kTileSize) {
-      uint16_t* own = shared_.marks + tile + lane_id() * kRun;
+      uint16_t* own = &shared_.marks[tile + lane_id() * kRun];
       auto run = load_run(own);
       unsigned first = 0;
       TORCH_EXT_UNROLL
@@ -202,8 +202,9 @@ class Walk {
     }
     __syncwarp();
     // Rows and entries count from the span's first from here on, in 32 bits.
+    constexpr int kFar = 2 * kLongestSpan;
     const auto clamped = [](int64_t value) {
-      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), 2 * kLongestSpan));
+      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), kFar));
     };
     const int rows_left = clamped(entries_.offsets.rows - begin_.row);
     const int entries_left =
@@ -214,7 +215,7 @@ class Walk {
       if (indptr.is_int64)
         return clamped(greater<int64_t>(indptr[begin_.row + row], 0) - begin_.entry);
       const int start = load_read_only(static_cast<const int*>(indptr.data) + begin_.row + row);
-      return lesser(greater(start, 0) - static_cast<int>(begin_.entry), 2 * kLongestSpan);
+      return lesser(greater(start, 0) - static_cast<int>(begin_.entry), kFar);
     };
     int last_end = start_of(0);
     finished_rows_ = 0;

@@ -48,6 +48,8 @@ int radix_sort(const SortArgs& args, SortBuffers& buffers, StreamHandle stream) 
   TORCH_EXT_CUDA_CHECK(cub::DeviceRadixSort::SortPairs(buffers.scratch, buffers.scratch_bytes, keys,
                                                        order, static_cast<Order>(args.cells.count),
                                                        0, args.key_bits, stream));
+  // CUB names the current copy of each, and does not promise that they agree.
+  buffers.keys[0] = reinterpret_cast<int64_t*>(keys.Current());
   return order.selector;
 }
 
@@ -57,7 +59,7 @@ int sort(const SortArgs& args, SortBuffers buffers, StreamHandle stream) {
   launch(make_keys_kernel<Order>, policy, stream, args, buffers.keys[0],
          static_cast<Order*>(buffers.order[0]));
   const int sorted = radix_sort<Order>(args, buffers, stream);
-  launch(split_keys_kernel, policy, stream, args, buffers.keys[sorted]);
+  launch(split_keys_kernel, policy, stream, args, buffers.keys[0]);
   return sorted;
 }
 

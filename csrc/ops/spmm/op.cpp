@@ -185,7 +185,7 @@ Tensor winners(const Tensor& indptr, const OptionalTensor& indices, const Option
   const c10::SymInt nnz = (sources.defined() ? sources : x).sym_size(0);
   check_values(kCheck, tensor_of(values), x, indptr, nnz);
   Tensor out = empty_rows(indptr.sym_size(0) - 1, x, at::kInt);
-  reduce_rows(kCheck, {indptr, nnz, sources, ids},
+  reduce_rows(kCheck, {.indptr = indptr, .count = nnz, .sources = sources, .ids = ids},
               of_min ? Reduction::kWinnerOfMin : Reduction::kWinnerOfMax, x, tensor_of(values),
               out);
   return out;
