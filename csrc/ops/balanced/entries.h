@@ -47,16 +47,11 @@ struct Entries {
 
   // The point of the line from which nothing of the row is left.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t finish_of(int64_t row) const {
-    return row + start_of(row + 1);
-  }
-
-  // Within the entries even if the offsets are bad.
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t start_of(int64_t row) const {
-    return lesser(greater<int64_t>(offsets.indptr[row], 0), offsets.entries);
+    return row + offsets.start_of(row + 1);
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Cursor cursor(int64_t unfinished_row, int64_t point) const {
-    const int64_t start = start_of(unfinished_row);
+    const int64_t start = offsets.start_of(unfinished_row);
     if (unfinished_row == offsets.rows) return {unfinished_row, start};
     return {unfinished_row, lesser(greater(start, point - unfinished_row), offsets.entries)};
   }
@@ -64,7 +59,7 @@ struct Entries {
   // The span's first row, if it ends there but began in an earlier one. Otherwise -1.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t cut_row(const Span& span) const {
     const auto [row, entry] = span.begin;
-    return row < span.end.row && start_of(row) < entry ? row : -1;
+    return row < span.end.row && offsets.start_of(row) < entry ? row : -1;
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t source(int64_t entry) const {
@@ -89,12 +84,12 @@ struct Entries {
 
   // The entries before the first row and after the last.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t stray_count() const {
-    const int64_t inside = start_of(offsets.rows) - start_of(0);
+    const int64_t inside = offsets.start_of(offsets.rows) - offsets.start_of(0);
     return offsets.entries - greater<int64_t>(inside, 0);
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t stray(int64_t i) const {
-    return i < start_of(0) ? i : i + offsets.entries - stray_count();
+    return i < offsets.start_of(0) ? i : i + offsets.entries - stray_count();
   }
 };
 

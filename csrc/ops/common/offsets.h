@@ -25,6 +25,11 @@ struct Offsets {
                             "torch_ext: row %lld is out of range for %lld rows", row, rows);
   }
 
+  // Unchecked, but within the entries even if the offset is bad.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t start_of(int64_t row) const {
+    return lesser(greater<int64_t>(indptr[row], 0), entries);
+  }
+
   // The entries of a row that exists. Empty if its offsets are bad.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Range of(int64_t row) const {
     const Range range{indptr[row], indptr[row + 1]};

@@ -24,15 +24,19 @@ struct Occupied {
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_before(int64_t row) const {
-    // Clamped so that a bad offset cannot overflow. The row that is drawn gets checked.
-    return row * cols - lesser(greater<int64_t>(offsets.indptr[row], 0), offsets.entries);
+    return row * cols - offsets.start_of(row);
   }
 
-  // The row of the absent cell of this rank. Were nothing stored, it would be rank / cols, and the
-  // entries push it only so much further.
+  // The row of the absent cell of this rank. That cell's number is the rank plus the entries before
+  // it, so bounds on those entries are bounds on the row, which in turn tighten the first.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t row_of_absent(int64_t rank) const {
-    const int64_t first = rank / cols;
-    const int64_t last = lesser((rank + offsets.entries) / cols, offsets.rows - 1);
+    constexpr int64_t kFewRows = 32;
+    int64_t first = rank / cols;
+    int64_t last = lesser((rank + offsets.entries) / cols, offsets.rows - 1);
+    if (last - first > kFewRows) {
+      first = lesser((rank + offsets.start_of(first)) / cols, last);
+      last = lesser((rank + offsets.start_of(last + 1)) / cols, last);
+    }
     return partition_point(first, last,
                            [&](int64_t row) { return absent_before(row + 1) <= rank; });
   }
