@@ -1,16 +1,18 @@
-"""Every wheel carries the sources, which compile at first import. The metadata is in pyproject.toml.
+"""Every wheel carries the sources, which compile at first import.
 
 A build that can see torch, as one without isolation does, also compiles them now.
 """
 
 import importlib
 import importlib.util
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
 
@@ -20,6 +22,14 @@ def load_builder() -> Any:
     spec = importlib.util.spec_from_file_location("builder", ROOT / "torch_ext/_build/__init__.py")
     sys.modules["builder"] = importlib.util.module_from_spec(spec)
     return importlib.import_module("builder.library")
+
+
+class StageAfresh(build_py):
+    """Setuptools would also ship what an earlier build staged, such as a source since deleted."""
+
+    def run(self) -> None:
+        shutil.rmtree(Path(self.build_lib, "torch_ext"), ignore_errors=True)
+        super().run()
 
 
 class BuildAheadOfTime(build_ext):
@@ -35,7 +45,7 @@ if builder is not None and builder.may_compile():
     # The library uses nothing of Python, so one file serves every version of it.
     setup(
         ext_modules=[Extension("torch_ext._C", sources=[], py_limited_api=True)],
-        cmdclass={"build_ext": BuildAheadOfTime},
+        cmdclass={"build_py": StageAfresh, "build_ext": BuildAheadOfTime},
     )
 else:
-    setup()
+    setup(cmdclass={"build_py": StageAfresh})

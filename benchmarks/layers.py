@@ -1,4 +1,4 @@
-"""A layer's forward and backward pass, eager and given a CSR, against PyG's with the same weights."""
+"""A layer's forward and backward pass, eager and given a CSR, against PyG's own."""
 
 import importlib
 from collections.abc import Iterator

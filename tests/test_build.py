@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -77,7 +78,7 @@ def wait_until(condition):
 def test_it_compiles_once_and_says_so(tiny, capfd):
     library = tiny.find()
     said = capfd.readouterr().err
-    assert "the CPU only (TORCH_EXT_CPU_ONLY=1 is set)" in said
+    assert "the CPU only (TORCH_EXT_CPU_ONLY is set)" in said
     assert "[1/2] answer.cpp" in said
     assert (tiny.find(), tiny.compilations(), capfd.readouterr().err) == (library, 1, "")
     assert sorted(path.name for path in library.parent.iterdir()) == ["_C.abi3.so", "lock"]
@@ -90,6 +91,46 @@ def test_other_sources_and_a_damaged_library_are_compiled_again(tiny):
     second.write_bytes(second.read_bytes()[:2000])
     assert (tiny.find(), tiny.compilations()) == (second, 3)
     assert first != second
+
+
+def test_a_change_that_is_dated_back_is_compiled(tiny):
+    source = tiny.root / "csrc/answer.cpp"
+    tiny.build()
+    tiny.build()
+    source.write_text("int answer() { return 43; }\n")
+    os.utime(source, (0, 1e9))
+    tiny.build()
+    assert tiny.compilations() == 2
+
+
+def test_a_cached_library_for_more_gpus_is_used(tiny, monkeypatch):
+    first = tiny.find()
+    wider = dataclasses.replace(tiny.target.Target.of(first), architectures=("8.0", "9.0"))
+    wider.stamp(first)
+    monkeypatch.setattr(tiny.library, "_gpus", lambda: ("9.0",))
+    assert (tiny.find(), tiny.compilations()) == (first, 1)
+
+
+@pytest.mark.parametrize("machine", ["sparc glibc 2.1", f"{platform.machine()} glibc 2.999"])
+def test_a_library_from_another_kind_of_machine_is_not_loaded(machine, tiny):
+    here = tiny.target.Target.here(())
+    assert machine in dataclasses.replace(here, machine=machine).why_not_for(here)
+
+
+def test_settings_as_people_write_them(tiny, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.11.0a0+abc")
+    settings = {"CXX": " ", "TORCH_EXT_NO_COMPILE": "false", "TORCH_EXT_CPU_ONLY": "true"}
+    for name, value in {**settings, "TORCH_CUDA_ARCH_LIST": "Hopper;7.0 8.6+PTX"}.items():
+        monkeypatch.setenv(name, value)
+    assert tiny.target.Target.of(tiny.find()).architectures == ()
+    assert tiny.target.listed_architectures() == ("8.6+PTX",)
+
+
+def test_a_gpu_that_does_not_answer_is_mentioned(tiny, monkeypatch):
+    monkeypatch.setattr(tiny.target, "_gpu_devices", lambda: ["/dev/nvidia0"])
+    monkeypatch.setattr(tiny.target, "_ask_for_gpus", list)
+    with pytest.warns(UserWarning, match="there is a /dev/nvidia0, but"):
+        assert tiny.target.gpu_architectures() == ()
 
 
 def test_the_cache_takes_over_after_an_upgrade(tiny, monkeypatch, capfd):
@@ -135,7 +176,11 @@ def test_a_killed_build_leaves_nothing_in_the_way(how, tiny, tmp_path):
         ("CXX", "no-such-compiler", "no C\\+\\+ compiler named no-such-compiler. Install g\\+\\+"),
         ("CXX", "false", "false lacks C\\+\\+20 or OpenMP"),
         ("TORCH_EXT_CACHE", "/dev/null/cache", "cannot compile into .* Set TORCH_EXT_CACHE"),
-        ("TORCH_EXT_NO_COMPILE", "1", "nothing is compiled yet, and TORCH_EXT_NO_COMPILE forbids"),
+        (
+            "TORCH_EXT_NO_COMPILE",
+            "1",
+            "no compiled library suits .*, and TORCH_EXT_NO_COMPILE forbids",
+        ),
         ("TORCH_EXT_CXXFLAGS", "-Dreturn=?", "output is in .*build.log\n.*error"),
     ],
 )

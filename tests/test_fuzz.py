@@ -1,4 +1,4 @@
-"""Seeded random changes to every op's samples. tools/sanitize.sh runs these under the sanitizers."""
+"""Seeded random changes to every op's samples. tools/sanitize.sh runs these too."""
 
 import os
 import random

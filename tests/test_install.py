@@ -48,6 +48,19 @@ def test_an_sdist_installs_and_compiles_at_first_import(tmp_path):
     assert (succeeded(warm), warm.stderr) == ("set() False\n", "")
 
 
+@pytest.mark.slow
+def test_a_deleted_source_is_not_shipped_and_a_failed_import_gives_the_versions(tmp_path):
+    copy_of_the_project(tmp_path)
+    stale = tmp_path / "staged/torch_ext/csrc/deleted.cpp"
+    stale.parent.mkdir(parents=True)
+    stale.touch()
+    settings = {"TORCH_EXT_NO_COMPILE": "1", "TORCH_EXT_CACHE": str(tmp_path / "cache")}
+    succeeded(python("setup.py", "build_py", "-d", "staged", folder=tmp_path, **settings))
+    assert not stale.exists()
+    said = python("-m", "torch_ext", folder=tmp_path / "staged", **settings).stderr
+    assert re.search(r"forbids compiling.*\n\(torch 2.* Python 3", said)
+
+
 def test_the_report_runs_every_op(device):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         assert set(_self_check.check(device).values()) == {None}

@@ -1,11 +1,19 @@
 """Loads the compiled library, which registers `torch.ops.torch_ext`."""
 
+import platform
+
 import torch
 
 from torch_ext._build.library import find_or_build
 from torch_ext._build.target import SOURCES, BuildError
 
-_PATH = find_or_build()
+try:
+    _PATH = find_or_build()
+except BuildError as error:
+    # `python -m torch_ext` gets no further than this, so the facts for a bug report go here.
+    error.msg += f"\n(torch {torch.__version__}, CUDA {torch.version.cuda}, "
+    error.msg += f"Python {platform.python_version()}, {platform.platform()})"
+    raise
 try:
     torch.ops.load_library(str(_PATH))
 except OSError as error:

@@ -15,7 +15,7 @@ class Messages(NamedTuple):
     # For each message, the edge whose weight it takes, or None if that is its position. One past
     # the edges means a new self loop.
     edge: Tensor | None
-    # The messages that a self loop replaces, if there may be any. They are kept, to be masked, since
+    # The messages that a self loop replaces, if there may be any. They stay, to be masked, since
     # dropping them would make a size depend on data.
     is_replaced: Tensor | None
 

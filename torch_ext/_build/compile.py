@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import re
 import shlex
@@ -11,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .target import SOURCES, BuildError, Target
+from .target import SOURCES, BuildError, Target, source_hashes
 from .toolchain import Commands, commands_for, find_ninja
 
 
@@ -39,6 +40,7 @@ def compile_library(target: Target, work: Path, library: Path, lock: int) -> Non
     """Compiles what has changed since `work` was last used. The library appears whole, or not."""
     commands = commands_for(target)
     work.mkdir(parents=True, exist_ok=True)
+    _distrust_old_dates(work)
     (work / "build.ninja").write_text(_ninja_file(commands))
     _run_ninja(work, lock)
     library.parent.mkdir(parents=True, exist_ok=True)
@@ -48,6 +50,17 @@ def compile_library(target: Target, work: Path, library: Path, lock: int) -> Non
     with partial.open("rb") as file:
         os.fsync(file.fileno())
     partial.replace(library)
+
+
+def _distrust_old_dates(work: Path) -> None:
+    """Ninja goes by dates, and would miss a file that tar or rsync changed and dated back."""
+    record, now = work / "sources.json", source_hashes()
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        before, log = json.loads(record.read_text()), work / ".ninja_log"
+        changed = (SOURCES / name for name in now if name in before and before[name] != now[name])
+        if any(path.stat().st_mtime < record.stat().st_mtime for path in changed):
+            log.unlink()
+    record.write_text(json.dumps(now))
 
 
 def _ninja_file(commands: Commands) -> str:
@@ -98,5 +111,5 @@ def _run_ninja(work: Path, lock: int) -> None:
     log = work / "build.log"
     log.write_text("".join(output))
     if ninja.returncode != 0:
-        errors = [line[:300] for line in output if re.search(r"\b(error|fatal)\b *:|Killed", line)]
+        errors = [line[:300] for line in output if re.search(r"\b(error|fatal)\b *:|Killed|multiple definition", line)]
         raise BuildError(f"compiling failed. The whole output is in {log}\n{''.join((errors or output[-3:])[:5])}")

@@ -14,7 +14,7 @@ AHEAD_OF_TIME = Path(__file__).resolve().parents[1] / NAME
 
 
 def may_compile() -> bool:
-    return os.environ.get("TORCH_EXT_NO_COMPILE", "0") in ("", "0")
+    return not targets.is_set("TORCH_EXT_NO_COMPILE")
 
 
 def _gpus() -> tuple[str, ...]:
@@ -63,7 +63,12 @@ def find_or_build() -> Path:
     library = folder / NAME
     if Target.of(library) == target:
         return library
-    why = f"{AHEAD_OF_TIME} {mismatch}" if AHEAD_OF_TIME.exists() else "nothing is compiled yet"
+    # One for other architectures as well, such as a cache that was filled for a whole cluster.
+    needed = Target.here(_gpus() or target.architectures)
+    for other in sorted(targets.cache_root().glob(f"{target.key.rpartition('-')[0]}-*/{NAME}")):
+        if (cached := Target.of(other)) is not None and cached.why_not_for(needed) is None:
+            return other
+    why = f"{AHEAD_OF_TIME} {mismatch}" if AHEAD_OF_TIME.exists() else "no compiled library suits this torch and machine"
     if not may_compile():
         raise BuildError(
             f"{why}, and TORCH_EXT_NO_COMPILE forbids compiling for {target}. Import it once "

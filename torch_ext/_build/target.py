@@ -8,12 +8,13 @@ import platform
 import re
 import subprocess
 import sys
+import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
 
-OLDEST_TORCH = "2.11"
+OLDEST_TORCH = (2, 11)
 OLDEST_GPU = (7, 5)
 # For a build that sees no GPU: machine code for Turing to Hopper, and PTX for all that came later.
 DEFAULT_ARCHITECTURES = ("7.5", "8.0", "9.0+PTX")
@@ -23,7 +24,15 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 SOURCES = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
 
 _STAMP = b"\ntorch_ext target: "
-_ARCHITECTURE = re.compile(r"(\d+)\.(\d)([af]?)(\+PTX)?")
+_ARCHITECTURE = re.compile(r"\d+\.\d[af]?(\+PTX)?")
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 class BuildError(ImportError):
@@ -44,8 +53,8 @@ class Target:
 
     @classmethod
     def here(cls, architectures: tuple[str, ...]) -> "Target":
-        if torch.__version__ < OLDEST_TORCH:
-            raise BuildError(f"needs torch {OLDEST_TORCH} or later, and found {torch.__version__}")
+        if _numbers(torch.__version__)[:2] < OLDEST_TORCH:
+            raise BuildError(f"needs torch 2.11 or later, and found {torch.__version__}")
         version = f"{torch.__version__} ({str(torch.version.git_version)[:10]})"
         machine = f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
         return cls(version, torch.version.cuda, machine, _hash_of_sources(), architectures)
@@ -78,6 +87,9 @@ class Target:
     def why_not_for(self, needed: "Target") -> str | None:
         if (self.torch, self.cuda) != (needed.torch, needed.cuda):
             return f"was built for torch {self.torch}, and this is {needed.torch}"
+        (cpu, _, libc), (needed_cpu, _, needed_libc) = (t.machine.partition(" ") for t in (self, needed))
+        if cpu != needed_cpu or _numbers(libc) > _numbers(needed_libc):
+            return f"was built on {self.machine}, and this is {needed.machine}"
         if self.sources != needed.sources:
             return "was built from other sources"
         for gpu in map(capability, needed.architectures):
@@ -86,24 +98,21 @@ class Target:
         return None
 
 
+def source_hashes() -> dict[str, str]:
+    files = (path for path in sorted(SOURCES.rglob("*")) if path.suffix in (".h", ".cpp", ".cu"))
+    return {str(path.relative_to(SOURCES)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
 def _hash_of_sources() -> str:
-    digest = hashlib.sha256(Path(__file__).with_name("toolchain.py").read_bytes())
-    for path in sorted(SOURCES.rglob("*")):
-        if path.suffix in (".h", ".cpp", ".cu"):
-            digest.update(f"{path.relative_to(SOURCES)}\0".encode() + path.read_bytes())
-    return digest.hexdigest()[:16]
+    flags = Path(__file__).with_name("toolchain.py").read_bytes()
+    return hashlib.sha256(flags + json.dumps(source_hashes()).encode()).hexdigest()[:16]
 
 
-def capability(architecture: str) -> tuple[int, int]:
-    match = _ARCHITECTURE.fullmatch(architecture)
-    if match is None:
-        raise BuildError(
-            f"TORCH_CUDA_ARCH_LIST has {architecture!r}. Use numbers, as in '8.0;9.0+PTX'"
-        )
-    return int(match[1]), int(match[2])
+def capability(architecture: str) -> tuple[int, ...]:
+    return _numbers(architecture)[:2]
 
 
-def _runs_on(architecture: str, gpu: tuple[int, int]) -> bool:
+def _runs_on(architecture: str, gpu: tuple[int, ...]) -> bool:
     built = capability(architecture)
     if "a" in architecture:
         return built == gpu
@@ -111,8 +120,8 @@ def _runs_on(architecture: str, gpu: tuple[int, int]) -> bool:
 
 
 def why_cpu_only() -> str | None:
-    if os.environ.get("TORCH_EXT_CPU_ONLY") == "1":
-        return "TORCH_EXT_CPU_ONLY=1 is set"
+    if is_set("TORCH_EXT_CPU_ONLY"):
+        return "TORCH_EXT_CPU_ONLY is set"
     return f"torch {torch.__version__} is not a CUDA build" if torch.version.cuda is None else None
 
 
@@ -121,7 +130,8 @@ def _supported(architectures: list[str]) -> tuple[str, ...]:
 
 
 def listed_architectures() -> tuple[str, ...]:
-    return _supported(os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split())
+    words = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+    return _supported(list(filter(_ARCHITECTURE.fullmatch, words)))
 
 
 def cache_root() -> Path:
@@ -149,15 +159,21 @@ def gpu_architectures() -> tuple[str, ...]:
     with contextlib.suppress(OSError, ValueError):
         return _of_gpus(json.loads(memo.read_text()))
     found = _ask_for_gpus()
-    if found:
-        with contextlib.suppress(OSError):
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(json.dumps(found))
+    if not found:
+        warnings.warn(
+            f"torch_ext: there is a {devices[0]}, but neither nvidia-smi nor torch finds a GPU, so "
+            "the CUDA kernels may be left out. Check the driver, or set TORCH_EXT_CPU_ONLY=1",
+            stacklevel=1,
+        )
+        return ()
+    with contextlib.suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(json.dumps(found))
     return _of_gpus(found)
 
 
 def _of_gpus(found: list[str]) -> tuple[str, ...]:
-    if found and not _supported(found):
+    if not _supported(found):
         raise BuildError(
             f"needs a GPU of compute capability 7.5 or later, and found {', '.join(found)}. "
             "Set TORCH_EXT_CPU_ONLY=1 to use the CPU"

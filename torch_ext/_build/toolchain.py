@@ -26,7 +26,7 @@ def _output_of(command: list[str], source: str = "") -> str | None:
 
 
 def find_compiler() -> list[str]:
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     fix = "Install g++ 10 or later (on Debian, `apt install g++`), or set CXX to such a compiler"
     if shutil.which(compiler[0]) is None:
         raise BuildError(f"there is no C++ compiler named {compiler[0]}. {fix}")
