@@ -19,8 +19,9 @@ def offsets_by_search(index: Tensor, rows: int) -> Tensor:
 
 def ids_by_search(indptr: Tensor, size: int) -> Tensor:
     entries = torch.arange(size, dtype=indptr.dtype, device=indptr.device)
-    return torch.searchsorted(
-        indptr[1:], entries, right=True, out_int32=indptr.dtype == torch.int32
+    # Not on indptr[1:], whose offset compiled torch 2.11 gets wrong.
+    return (
+        torch.searchsorted(indptr, entries, right=True, out_int32=indptr.dtype == torch.int32) - 1
     )
 
 
