@@ -89,7 +89,7 @@ def test_each_replay_draws_afresh(draw):
 
 
 @pytest.mark.parametrize("exclude_diagonal", [False, True])
-@pytest.mark.parametrize("shape", [(9, 14), (150, 4)])
+@pytest.mark.parametrize("shape", [(9, 14), (150, 4), (6, 300)])
 def test_cells_are_uniform(shape, exclude_diagonal, device):
     # Rows from empty to full, so that drawing the row first would show.
     stored = torch.rand(shape) < torch.linspace(-0.1, 1.1, shape[0])[:, None]

@@ -275,7 +275,7 @@ int64_t span_length(const Offsets& offsets, int64_t row_bytes, StreamHandle /*st
   const int64_t longest = packs <= 2 ? kLongestSpan : kLongestSpan / 2;
   const int64_t shortest = packs >= 4 ? 64 : kTileSize;
   const int64_t work = (offsets.rows + offsets.entries) * ceil_div(packs, kLanes);
-  const int64_t length = int64_t{1} << index_bits(work / (2 * resident_warps()));
+  const int64_t length = int64_t{1} << index_bits(work / (resident_warps() / 2));
   return lesser(greater(length, shortest), longest);
 }
 

@@ -13,6 +13,8 @@ namespace torch_ext::ops {
 
 // A pattern whose columns strictly ascend in each row.
 struct Occupied {
+  // A range this short is bisected at once.
+  static constexpr int64_t kShort = 32;
   Offsets offsets;
   IndexArray indices;
   int64_t cols;
@@ -20,7 +22,25 @@ struct Occupied {
   // The absent column of this rank in a row. Before its entry k, `column - k` columns are absent.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_col(const Range& row, int64_t rank) const {
     const auto is_before = [&](int64_t k) { return indices[row.begin + k] <= rank + k; };
-    return rank + partition_point<int64_t>(0, row.size(), is_before);
+    Range near{0, row.size()};
+    if (row.size() > kShort) {
+      // Start where evenly spread columns would put it, and widen until the place is enclosed.
+      const float share =
+          static_cast<float>(rank) / static_cast<float>(greater<int64_t>(cols - row.size(), 1));
+      const auto guess =
+          static_cast<int64_t>(lesser(greater(share, 0.0F), 1.0F) * static_cast<float>(row.size()));
+      int64_t probe = lesser(guess, row.size() - 1);
+      for (int64_t step = 8; probe >= near.begin && probe < near.end; step *= 2) {
+        if (is_before(probe)) {
+          near.begin = probe + 1;
+          probe += step;
+        } else {
+          near.end = probe;
+          probe -= step;
+        }
+      }
+    }
+    return rank + partition_point(near.begin, near.end, is_before);
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_before(int64_t row) const {
@@ -30,10 +50,9 @@ struct Occupied {
   // The row of the absent cell of this rank. That cell's number is the rank plus the entries before
   // it, so bounds on those entries are bounds on the row, which in turn tighten the first.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t row_of_absent(int64_t rank) const {
-    constexpr int64_t kFewRows = 32;
     int64_t first = rank / cols;
     int64_t last = lesser((rank + offsets.entries) / cols, offsets.rows - 1);
-    if (last - first > kFewRows) {
+    if (last - first > kShort) {
       first = lesser((rank + offsets.start_of(first)) / cols, last);
       last = lesser((rank + offsets.start_of(last + 1)) / cols, last);
     }
