@@ -74,13 +74,21 @@ def _ninja_file(commands: Commands) -> str:
     for rule, words in [("cpp", commands.cxx), ("cu", commands.nvcc)]:
         lines += [f"rule {rule}", f"  command = {command(words)} -MMD -MF $out.d -c $in -o $out"]
         lines += ["  depfile = $out.d", "  deps = gcc"]
-    lines += ["rule link", f"  command = {command(commands.link)} $in {command(commands.libraries)} -o $out"]
+    lines += [
+        "rule link",
+        f"  command = {command(commands.link)} $in {command(commands.libraries)} -o $out",
+    ]
     objects = []
     for source in commands.sources:
         name = source.relative_to(SOURCES)
         objects.append(f"{path(name)}.o")
-        lines += [f"build {objects[-1]}: {source.suffix[1:]} {path(source)}", f"  description = {path(name)}"]
-    return "\n".join([*lines, f"build linked.so: link {' '.join(objects)}", "  description = link", ""])
+        lines += [
+            f"build {objects[-1]}: {source.suffix[1:]} {path(source)}",
+            f"  description = {path(name)}",
+        ]
+    return "\n".join(
+        [*lines, f"build linked.so: link {' '.join(objects)}", "  description = link", ""]
+    )
 
 
 def _jobs() -> int:
@@ -111,5 +119,6 @@ def _run_ninja(work: Path, lock: int) -> None:
     log = work / "build.log"
     log.write_text("".join(output))
     if ninja.returncode != 0:
-        errors = [line[:300] for line in output if re.search(r"\b(error|fatal)\b *:|Killed|multiple definition", line)]
-        raise BuildError(f"compiling failed. The whole output is in {log}\n{''.join((errors or output[-3:])[:5])}")
+        pattern = r"\b(error|fatal)\b *:|Killed|multiple definition"
+        errors = [line[:300] for line in output if re.search(pattern, line)] or output[-3:]
+        raise BuildError(f"compiling failed. The whole output is in {log}\n{''.join(errors[:5])}")

@@ -1,6 +1,6 @@
 """The two ways to a library: built ahead of time, or at first import into the user's cache."""
 
-import os
+import re
 import shutil
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def _announce(target: Target, why_no_gpu: str) -> None:
 
 
 def build_ahead_of_time(work: Path, library: Path) -> None:
-    """With a toolkit this builds the CUDA kernels even without a GPU, as an image's builder must."""
+    """With a toolkit this builds the CUDA kernels even without a GPU, as for a container."""
     target, why_no_gpu = _target(targets.DEFAULT_ARCHITECTURES), ""
     if target.architectures and not _gpus() and not targets.listed_architectures():
         try:
@@ -47,14 +47,16 @@ def build_ahead_of_time(work: Path, library: Path) -> None:
             target, why_no_gpu = Target.here(()), "there is no GPU, and no toolkit for this torch"
     _announce(target, why_no_gpu)
     # Objects that were made for one torch are never linked for another.
-    work /= target.torch.replace(" ", "").translate({40: "-", 41: None})
+    work /= re.sub(r"[^\w.+]+", "-", target.torch).strip("-")
     with locked(work) as lock:
         compile_library(target, work, library, lock)
 
 
 def find_or_build() -> Path:
     built = Target.of(AHEAD_OF_TIME)
-    mismatch = "has no record of its build" if built is None else built.why_not_for(Target.here(_gpus()))
+    mismatch = (
+        "has no record of its build" if built is None else built.why_not_for(Target.here(_gpus()))
+    )
     if mismatch is None:
         return AHEAD_OF_TIME
 
@@ -68,7 +70,11 @@ def find_or_build() -> Path:
     for other in sorted(targets.cache_root().glob(f"{target.key.rpartition('-')[0]}-*/{NAME}")):
         if (cached := Target.of(other)) is not None and cached.why_not_for(needed) is None:
             return other
-    why = f"{AHEAD_OF_TIME} {mismatch}" if AHEAD_OF_TIME.exists() else "no compiled library suits this torch and machine"
+    why = (
+        f"{AHEAD_OF_TIME} {mismatch}"
+        if AHEAD_OF_TIME.exists()
+        else "no compiled library suits this torch and machine"
+    )
     if not may_compile():
         raise BuildError(
             f"{why}, and TORCH_EXT_NO_COMPILE forbids compiling for {target}. Import it once "

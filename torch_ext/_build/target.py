@@ -1,4 +1,4 @@
-"""What a library is built for. Every library carries its Target, which is read before loading it."""
+"""What a library is built for. Every library carries its Target, to be read before loading."""
 
 import contextlib
 import hashlib
@@ -87,7 +87,9 @@ class Target:
     def why_not_for(self, needed: "Target") -> str | None:
         if (self.torch, self.cuda) != (needed.torch, needed.cuda):
             return f"was built for torch {self.torch}, and this is {needed.torch}"
-        (cpu, _, libc), (needed_cpu, _, needed_libc) = (t.machine.partition(" ") for t in (self, needed))
+        (cpu, _, libc), (needed_cpu, _, needed_libc) = (
+            t.machine.partition(" ") for t in (self, needed)
+        )
         if cpu != needed_cpu or _numbers(libc) > _numbers(needed_libc):
             return f"was built on {self.machine}, and this is {needed.machine}"
         if self.sources != needed.sources:
@@ -100,7 +102,10 @@ class Target:
 
 def source_hashes() -> dict[str, str]:
     files = (path for path in sorted(SOURCES.rglob("*")) if path.suffix in (".h", ".cpp", ".cu"))
-    return {str(path.relative_to(SOURCES)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+    return {
+        str(path.relative_to(SOURCES)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in files
+    }
 
 
 def _hash_of_sources() -> str:
@@ -126,7 +131,12 @@ def why_cpu_only() -> str | None:
 
 
 def _supported(architectures: list[str]) -> tuple[str, ...]:
-    return tuple(sorted({a for a in architectures if capability(a) >= OLDEST_GPU}, key=lambda a: (capability(a), a)))
+    return tuple(
+        sorted(
+            {a for a in architectures if capability(a) >= OLDEST_GPU},
+            key=lambda a: (capability(a), a),
+        )
+    )
 
 
 def listed_architectures() -> tuple[str, ...]:
@@ -142,7 +152,9 @@ def cache_root() -> Path:
 
 def _gpu_devices() -> list[Path]:
     # The last two are WSL's and Jetson's.
-    return sorted(path for name in ["nvidia[0-9]*", "dxg", "nvgpu"] for path in Path("/dev").glob(name))
+    return sorted(
+        path for name in ["nvidia[0-9]*", "dxg", "nvgpu"] for path in Path("/dev").glob(name)
+    )
 
 
 def gpu_architectures() -> tuple[str, ...]:
@@ -182,14 +194,19 @@ def _of_gpus(found: list[str]) -> tuple[str, ...]:
 
 
 def _ask_for_gpus() -> list[str]:
-    ask_torch = "import torch.cuda as c\nfor i in range(c.device_count()): print('%d.%d' % c.get_device_capability(i))"
-    every_gpu = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    ask_torch = "from torch.cuda import *\n"
+    ask_torch += "for i in range(device_count()): print('%d.%d' % get_device_capability(i))"
+    every_gpu = {
+        name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"
+    }
     for command in (
         ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"],
         [sys.executable, "-c", ask_torch],
     ):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(command, capture_output=True, text=True, env=every_gpu, timeout=120)
+            done = subprocess.run(
+                command, capture_output=True, text=True, env=every_gpu, timeout=120
+            )
             if found := re.findall(r"^\d+\.\d$", done.stdout, re.MULTILINE):
                 return found
     return []

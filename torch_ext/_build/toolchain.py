@@ -31,7 +31,10 @@ def find_compiler() -> list[str]:
     if shutil.which(compiler[0]) is None:
         raise BuildError(f"there is no C++ compiler named {compiler[0]}. {fix}")
     probe = "#include <concepts>\n#include <omp.h>\n"
-    if _output_of([*compiler, "-std=c++20", "-fopenmp", "-fsyntax-only", "-xc++", "-"], probe) is None:
+    if (
+        _output_of([*compiler, "-std=c++20", "-fopenmp", "-fsyntax-only", "-xc++", "-"], probe)
+        is None
+    ):
         raise BuildError(f"{compiler[0]} lacks C++20 or OpenMP. {fix}")
     return compiler
 
@@ -59,7 +62,10 @@ def _toolkits() -> dict[Path, str]:
     ]
     found = {}
     for home in (Path(guess).absolute() for guess in guesses if guess):
-        headers = [*home.glob("include/cuda_runtime.h"), *home.glob("targets/*/include/cuda_runtime.h")]
+        headers = [
+            *home.glob("include/cuda_runtime.h"),
+            *home.glob("targets/*/include/cuda_runtime.h"),
+        ]
         banner = _output_of([f"{home}/bin/nvcc", "--version"]) if headers else None
         if release := re.search(r"release (\d+\.\d+)", banner or ""):
             found[home] = release[1]
