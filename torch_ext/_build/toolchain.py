@@ -125,9 +125,9 @@ def _gencode(architecture: str) -> list[str]:
 def commands_for(target: Target) -> Commands:
     compiler = find_compiler()
     toolkit = find_toolkit() if target.architectures else None
-    # Without -fopenmp, at::parallel_for silently runs on one thread. -fno-trapping-math lets a loop
-    # that chooses between floats vectorise, and changes no result.
-    host = ["-fPIC", "-fvisibility=hidden", "-fopenmp", "-fno-trapping-math"]
+    # Without -fopenmp, at::parallel_for silently runs on one thread. Do not add -fno-trapping-math:
+    # with it, GCC 12 vectorises a conditional load of doubles wrongly.
+    host = ["-fPIC", "-fvisibility=hidden", "-fopenmp"]
     extra = shlex.split(os.environ.get("TORCH_EXT_CXXFLAGS", ""))
     cxx = [*compiler, "-std=c++20", "-O3", *host, *include_flags(toolkit), *extra]
     libraries = [f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10"]

@@ -30,7 +30,8 @@ TORCH_EXT_HOST_DEVICE inline float exp_up_to_0(float x) {
     series = series * rest + term;
   }
   const auto power = __builtin_bit_cast(float, (__builtin_bit_cast(uint32_t, rounded) + 127) << 23);
-  return x < -126 ? 0 : series * power;
+  const uint32_t unless_tiny = static_cast<uint32_t>(x < -126) - 1;
+  return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, series* power) & unless_tiny);
 #endif
 }
 
