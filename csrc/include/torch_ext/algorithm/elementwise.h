@@ -79,8 +79,7 @@ void transform(const Size& size, StreamHandle stream, int64_t count, const Funct
   detail::require_range("count", count, 0);
   // The widest type moves 16 bytes a thread.
   constexpr int kSize = std::min({kPackSize<Out>, kPackSize<In>...});
-  int64_t head = 0;
-  while (head < count && !detail::starts_pack<kSize>(out + head)) ++head;
+  const int64_t head = std::min(count, elements_until_aligned(out, alignof(Pack<Out, kSize>)));
   // Arrays that are misaligned in different ways have no pack in common.
   const int64_t packs = (detail::starts_pack<kSize>(in + head) && ...) ? (count - head) / kSize : 0;
   launch(detail::transform_kernel<kSize, Function, Out, In...>,
