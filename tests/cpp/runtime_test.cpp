@@ -148,6 +148,7 @@ TEST_F(Runtime, NothingIsLaunchedForNoWorkOrPastALimit) {
   EXPECT_ERROR(launch(kernel, LaunchConfig{1, 64, 300000}, nullptr, 1, 2), "at most 232448");
   EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 70000, 1}}, nullptr, 1, 2), "at most 65535");
   EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 1, 1}, {64, 32, 1}}, nullptr, 1, 2), "got 2048");
+  EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 1, 1}, {-8, -8, 1}}, nullptr, 1, 2), "got -8");
   EXPECT_ERROR(launch(kernel, LaunchConfig3D{{1, 1, 1}, {1, 1, 128}}, nullptr, 1, 2), "at most 64");
   const Stream stream;
   EXPECT_ERROR(launch(kernel, ByOccupancy(1).on(stream), nullptr, 1, 2), "names one stream");

@@ -47,12 +47,10 @@ inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHan
   const auto [x, y, z] = config.grid;
   if (x == 0 || y == 0 || z == 0) return;
   const PlacedKernel placed(kernel);
-  int64_t threads = 1;
   for (int axis = 0; axis < 3; ++axis) {
     require_range("the number of blocks", config.grid[axis], 1, placed.device().max_grid[axis]);
-    threads *= config.block[axis];
-    require_block(placed.device(), placed.limits(), threads, config.shared_bytes);
   }
+  require_block(placed.device(), placed.limits(), config.block, config.shared_bytes);
   require_range("threads on a block's z axis", config.block[2], 1, placed.device().max_block_z);
   placed.allow_shared(config.shared_bytes);
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -46,9 +47,15 @@ inline bool is_launchable(const DeviceLimits& device, const KernelLimits& kernel
          shared_bytes <= most_dynamic_shared(device, kernel);
 }
 
-inline void require_block(const DeviceLimits& device, const KernelLimits& kernel, int64_t block,
-                          int64_t shared_bytes) {
-  require_range("threads per block", block, 1, block_limit(device, kernel));
+inline void require_block(const DeviceLimits& device, const KernelLimits& kernel,
+                          const std::array<int, 3>& block, int64_t shared_bytes) {
+  const int limit = block_limit(device, kernel);
+  int64_t threads = 1;
+  // Axis by axis, so that the product cannot overflow and two negatives cannot cancel.
+  for (const int size : block) {
+    threads *= size;
+    require_range("threads per block", threads, 1, limit);
+  }
   require_range("bytes of dynamic shared memory", shared_bytes, 0,
                 most_dynamic_shared(device, kernel));
 }
@@ -83,7 +90,7 @@ namespace detail {
 template <typename Resident>
 int64_t spare_shared_bytes(const DeviceLimits& device, const KernelLimits& kernel, int block,
                            int blocks_per_sm, const Resident& resident) {
-  require_block(device, kernel, block, 0);
+  require_block(device, kernel, {block, 1, 1}, 0);
   require_range("blocks per SM", blocks_per_sm, 1, resident(block, 0));
   const int64_t too_much = partition_point<int64_t>(
       1, most_dynamic_shared(device, kernel) + 1,
@@ -101,7 +108,7 @@ LaunchConfig fullest_config(const DeviceLimits& device, const KernelLimits& kern
   require_range("the largest block", request.largest_block, request.block.value_or(1));
   const int largest = std::min(block_limit(device, kernel), request.largest_block);
   LaunchConfig config{0, request.block.value_or(largest), request.shared_bytes.value_or(0)};
-  require_block(device, kernel, config.block, config.shared_bytes);
+  require_block(device, kernel, {config.block, 1, 1}, config.shared_bytes);
 
   int64_t per_sm = resident(config.block, config.shared_bytes);
   if (!request.block) {
