@@ -15,11 +15,11 @@ bool stretch_passes(const T* first, int64_t count, int64_t stride) {
 }
 
 // Elements [begin, end) of the region.
-template <typename Test, typename T>
+template <typename Test>
 bool passes(const Region& region, int64_t begin, int64_t end) {
   bool passed = true;
   region.layout.for_each_stretch(begin, end, [&](int64_t offset, int64_t count, int64_t stride) {
-    const T* first = static_cast<const T*>(region.data) + offset;
+    const auto* first = static_cast<const typename Test::Element*>(region.data) + offset;
     passed &= stride == 1 ? with_wide_vectors([=] { return stretch_passes<Test>(first, count, 1); })
                           : stretch_passes<Test>(first, count, stride);
   });

@@ -13,21 +13,6 @@ using detail::ScanTiles;
 using detail::Verdict;
 using StridedTiles = Tiles<4>;
 
-template <typename T>
-struct FiniteFloats {
-  using Element = T;
-  using Packed = Pack<T>;
-
-  __device__ static auto fault(T value) { return +Finite::fault(value); }
-
-  __device__ static auto fault(const Packed& values) {
-    decltype(fault(T{})) faults = 0;
-    TORCH_EXT_UNROLL
-    for (const T value : values.at) faults |= fault(value);
-    return faults;
-  }
-};
-
 // Dense regions that travel as one kernel argument, each padded to whole tiles.
 template <typename T>
 struct SpanList {
@@ -108,13 +93,13 @@ void scan(std::span<const Region> regions, DType dtype, bool* result, StreamHand
 
 void launch_all_true(std::span<const Region> regions, bool* result, StreamHandle stream) {
   if (!is_one_array(regions)) detail::set_true(result, stream);
-  scan<detail::NonZeroBytes>(regions, DType::kUInt8, result, stream);
+  scan<NonZero>(regions, DType::kUInt8, result, stream);
 }
 
 void launch_all_finite(std::span<const Region> regions, bool* result, StreamHandle stream) {
   if (!is_one_array(regions)) detail::set_true(result, stream);
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
-    TORCH_EXT_DISPATCH_FLOAT(dtype, T, scan<FiniteFloats<T>>(regions, dtype, result, stream));
+    TORCH_EXT_DISPATCH_FLOAT(dtype, T, scan<Finite<T>>(regions, dtype, result, stream));
   }
 }
 

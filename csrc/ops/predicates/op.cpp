@@ -22,13 +22,13 @@ void add_regions(Regions& regions, const Tensor& tensor, DType dtype) {
   });
 }
 
-template <typename Test, typename T>
+template <typename Test>
 bool passes_on_cpu(const Region& region) {
   std::atomic<bool> passed = true;
   at::parallel_for(0, region.layout.numel(), kStreamingGrain, [&](int64_t begin, int64_t end) {
     // In pieces, so that all threads stop soon after one finds a fault.
     for (; begin < end && passed.load(std::memory_order_relaxed); begin += kStreamingGrain) {
-      if (!cpu::passes<Test, T>(region, begin, std::min(begin + kStreamingGrain, end))) {
+      if (!cpu::passes<Test>(region, begin, std::min(begin + kStreamingGrain, end))) {
         passed = false;
       }
     }
@@ -37,7 +37,7 @@ bool passes_on_cpu(const Region& region) {
 }
 
 bool is_finite_on_cpu(const Region& region) {
-  TORCH_EXT_DISPATCH_FLOAT(region.dtype, T, return passes_on_cpu<Finite, T>(region));
+  TORCH_EXT_DISPATCH_FLOAT(region.dtype, T, return passes_on_cpu<Finite<T>>(region));
 }
 
 Tensor all_true(const Tensor& flags) {
@@ -49,7 +49,7 @@ Tensor all_true(const Tensor& flags) {
   add_regions(regions, flags, DType::kUInt8);
   bool* passed = result.mutable_data_ptr<bool>();
   on_device_of(
-      result, [&] { *passed = std::ranges::all_of(regions, passes_on_cpu<NonZero, uint8_t>); },
+      result, [&] { *passed = std::ranges::all_of(regions, passes_on_cpu<NonZero>); },
       [&](auto stream) { launch_all_true(regions, passed, stream); });
   return result;
 }

@@ -5,28 +5,12 @@
 #include <type_traits>
 
 #include "torch_ext/kernel/access.h"
+#include "torch_ext/kernel/predicates.h"
 #include "torch_ext/kernel/tiles.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext {
 namespace detail {
-
-// A test gives 0 for elements that pass, so that many results combine with one OR each. It takes
-// one element, or a pack of its own choosing.
-struct NonZeroBytes {
-  using Element = uint8_t;
-  using Packed = Pack<uint32_t>;
-
-  __device__ static uint32_t fault(uint8_t flag) { return flag == 0 ? 1 : 0; }
-
-  // Only a zero byte borrows into a top bit that was clear.
-  __device__ static uint32_t fault(const Packed& flags) {
-    uint32_t faults = 0;
-    TORCH_EXT_UNROLL
-    for (const uint32_t word : flags.at) faults |= (word - 0x01010101) & ~word;
-    return faults & 0x80808080;
-  }
-};
 
 // The result starts true, and any block may clear it. A lone block does both itself, which saves a
 // small call its memset.
@@ -121,8 +105,8 @@ template <typename Flag, typename Size = detail::ScanSize>
 void all_true(StreamHandle stream, int64_t count, const Flag* flags, bool* result,
               const Size& size = {}) {
   static_assert(std::is_integral_v<Flag> && sizeof(Flag) == 1, "a flag is bool, int8 or uint8");
-  detail::all_of<detail::NonZeroBytes>(stream, count, reinterpret_cast<const uint8_t*>(flags),
-                                       result, size);
+  detail::all_of<detail::NonZero>(stream, count, reinterpret_cast<const uint8_t*>(flags), result,
+                                  size);
 }
 
 }  // namespace torch_ext
