@@ -20,8 +20,7 @@ inline int64_t resident_warps() {
 
 // This warp's share of [0, count).
 __device__ inline StridedRange grid_stride_of_warp(int64_t count) {
-  const int64_t warps_per_block = blockDim.x / kLanes;
-  return {blockIdx.x * warps_per_block + threadIdx.x / kLanes, count, gridDim.x * warps_per_block};
+  return detail::warp_stride(count, 1);
 }
 
 // The value of another lane, counted modulo kLanes, for a type made of 4-byte words.

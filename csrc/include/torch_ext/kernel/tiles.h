@@ -13,6 +13,14 @@ inline constexpr int kLanes = 32;
 
 __device__ inline int lane_id() { return static_cast<int>(threadIdx.x % kLanes); }
 
+// The first item of each of this warp's stretches of `per_warp`. All of its lanes loop together, so
+// a block must be whole warps.
+__device__ inline StridedRange warp_stride(int64_t items, int per_warp) {
+  const int64_t warps_per_block = blockDim.x / kLanes;
+  const int64_t warp = blockIdx.x * warps_per_block + threadIdx.x / kLanes;
+  return {warp * per_warp, items, gridDim.x * warps_per_block * per_warp};
+}
+
 template <int PerLane>
 struct Tiles {
   static constexpr int kItems = kLanes * PerLane;
@@ -20,13 +28,8 @@ struct Tiles {
   static int64_t threads(int64_t items) { return ceil_div(items, kItems) * kLanes; }
   static Vectorized policy(int64_t items) { return Vectorized(threads(items)); }
 
-  // The first item of each of this warp's tiles. All of its lanes loop together, so a block must be
-  // whole warps.
-  __device__ static StridedRange of_warp(int64_t items) {
-    const int64_t warps_per_block = blockDim.x / kLanes;
-    const int64_t warp = blockIdx.x * warps_per_block + threadIdx.x / kLanes;
-    return {warp * kItems, items, gridDim.x * warps_per_block * kItems};
-  }
+  // The first item of each of this warp's tiles.
+  __device__ static StridedRange of_warp(int64_t items) { return warp_stride(items, kItems); }
 
   // Calls visit(item) on this thread's items.
   template <typename Visit>
