@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "ops/common/bits.h"
 #include "torch_ext/kernel/pack.h"
 
 namespace torch_ext::ops {
@@ -19,7 +20,7 @@ class Divisor {
       multiplier_ = 0;
       return;
     }
-    while ((int64_t{1} << (shift_ - 31)) < value) ++shift_;
+    shift_ += index_bits(value);
     multiplier_ = static_cast<uint32_t>(ceil_div(int64_t{1} << shift_, greater<int64_t>(value, 1)));
   }
 
