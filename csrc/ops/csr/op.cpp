@@ -23,14 +23,14 @@ namespace {
 
 Tensor sort_on_cpu(const SortArgs& args, at::ScalarType order_dtype) {
   Tensor keys = at::empty({args.cells.count}, at::kLong);
-  at::parallel_for(0, args.cells.count, kStreamingGrain, [&](int64_t begin, int64_t end) {
-    cpu::make_keys(args, keys.mutable_data_ptr<int64_t>(), begin, end);
-  });
+  auto* unsorted = keys.mutable_data_ptr<int64_t>();
+  at::parallel_for(0, args.cells.count, kStreamingGrain,
+                   [&](int64_t begin, int64_t end) { cpu::make_keys(args, unsorted, begin, end); });
   Tensor order;
   std::tie(keys, order) = keys.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
-  at::parallel_for(0, args.cells.count, kStreamingGrain, [&](int64_t begin, int64_t end) {
-    cpu::split_keys(args, keys.const_data_ptr<int64_t>(), begin, end);
-  });
+  const auto* sorted = keys.const_data_ptr<int64_t>();
+  at::parallel_for(0, args.cells.count, kStreamingGrain,
+                   [&](int64_t begin, int64_t end) { cpu::split_keys(args, sorted, begin, end); });
   return order.to(order_dtype);
 }
 
