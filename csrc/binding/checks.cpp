@@ -26,6 +26,11 @@ void OpChecks::rank(const char* name, const Tensor& tensor, int64_t expected) co
                     tensor.sym_sizes());
 }
 
+void OpChecks::not_0d(const char* name, const Tensor& tensor) const {
+  TORCH_EXT_REQUIRE(*this, tensor.dim() >= 1, name,
+                    " must have at least 1 dimension, got a 0-d tensor");
+}
+
 void OpChecks::same_device(const char* name, const Tensor& tensor, const char* other_name,
                            const Tensor& other) const {
   TORCH_EXT_REQUIRE(*this, tensor.device() == other.device(), name, " must be on the device of ",
@@ -67,8 +72,7 @@ void OpChecks::edge_ids(const Tensor& edge_ids, const Tensor& indices) const {
 void OpChecks::features(const char* name, const Tensor& tensor, const Tensor& indptr) const {
   dtype(name, tensor, kFloatDtypes);
   same_device(name, tensor, "indptr", indptr);
-  TORCH_EXT_REQUIRE(*this, tensor.dim() >= 1, name,
-                    " must have at least 1 dimension, got a 0-d tensor");
+  not_0d(name, tensor);
 }
 
 void OpChecks::same_features(const char* name, const Tensor& tensor, const char* other_name,

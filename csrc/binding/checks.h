@@ -92,6 +92,7 @@ class OpChecks {
 
   void dtype(const char* name, const at::Tensor& tensor, const DtypeSet& allowed) const;
   void rank(const char* name, const at::Tensor& tensor, int64_t expected) const;
+  void not_0d(const char* name, const at::Tensor& tensor) const;
   void same_device(const char* name, const at::Tensor& tensor, const char* other_name,
                    const at::Tensor& other) const;
   void same_shape(const char* name, const at::Tensor& tensor, const char* other_name,

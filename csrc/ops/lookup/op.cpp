@@ -158,8 +158,7 @@ Tensor csr_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& val
   const c10::SymDimVector shape = cells.checked_shape(kCheck);
   kCheck.dtype("values", values, kRealDtypes);
   kCheck.same_device("values", values, "indptr", indptr);
-  TORCH_EXT_REQUIRE(kCheck, values.dim() >= 1,
-                    "values must have at least 1 dimension, got a 0-d tensor");
+  kCheck.not_0d("values", values);
   cells.check_value_count(kCheck, values.sym_size(0));
   const ElementBits fill = kCheck.element("fill_value", fill_value, values);
 
@@ -180,7 +179,7 @@ void scatter(Tensor ids, const Tensor& any_grad, const Tensor& sums) {
   const Tensor grad = any_grad.contiguous();
   const ScatterArgs args{.ids = ids.const_data_ptr<int64_t>(),
                          .count = ids.numel(),
-                         .order = static_cast<const int64_t*>(data_or_null(order)),
+                         .order = static_cast<const int64_t*>(const_data_or_null(order)),
                          .grads = grad.const_data_ptr(),
                          .dtype = dtype_of(grad.scalar_type()),
                          .width = grad.numel() / ids.numel(),

@@ -4,6 +4,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include <optional>
+#include <string_view>
 
 #include "binding/checks.h"
 #include "binding/hand_over.h"
@@ -47,8 +48,7 @@ struct Names {
 
 void check_keys(const Names& names, const Tensor& keys, bool out_int32) {
   names.check.dtype(names.keys, keys, kComputeDtypes);
-  TORCH_EXT_REQUIRE(names.check, keys.dim() >= 1, names.keys,
-                    " must have at least 1 dimension, got a 0-d tensor");
+  names.check.not_0d(names.keys, keys);
   // A traced length is checked in the real call. A guard here would bound an exported program.
   const int64_t length = keys.sym_size(-1).maybe_as_int().value_or(0);
   TORCH_EXT_REQUIRE(names.check, !out_int32 || length <= INT32_MAX, "out_int32 allows at most ",
@@ -182,7 +182,7 @@ SearchKind kind_of(bool right) { return right ? SearchKind::kUpperBound : Search
 
 template <typename Values>
 Tensor searchsorted(const Tensor& keys, const Values& input, bool out_int32, bool right,
-                    std::optional<c10::string_view> side, const std::optional<Tensor>& sorter) {
+                    std::optional<std::string_view> side, const OptionalTensor& sorter) {
   const Names names{OpChecks("searchsorted"), "sorted_sequence", "input"};
   if (side.has_value()) {
     TORCH_EXT_REQUIRE(names.check, *side == "left" || *side == "right",
@@ -198,7 +198,7 @@ Tensor searchsorted(const Tensor& keys, const Values& input, bool out_int32, boo
     names.check.same_shape("sorter", *sorter, names.keys, keys);
   }
   return search(kind_of(right), keys, checked_values(names, keys, input), out_int32,
-                sorter.value_or(Tensor()));
+                tensor_of(sorter));
 }
 
 template <typename Values>
