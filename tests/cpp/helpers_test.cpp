@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "checks.h"
+#include "ops/fill/cpu.h"
 #include "ops/search/index.h"
 #include "ops/search/queries.h"
 #include "torch_ext/kernel/bisect.h"
@@ -97,6 +98,14 @@ TEST(PackedSpan, ReachesEachElementOnce) {
       }
       ASSERT_EQ(std::count(visits.begin() + start, visits.end(), 1), count);
     }
+  }
+}
+
+TEST(Fill, LinesMayStartAtAnyAddress) {
+  for (const bool past_caches : {false, true}) {
+    std::vector<uint8_t> bytes(200);
+    ops::cpu::fill_lines(bytes.data() + 1, 3, ~uint64_t{0}, past_caches);
+    EXPECT_EQ(std::count(bytes.begin(), bytes.end(), 0xFF), 3 * ops::cpu::kLineBytes);
   }
 }
 

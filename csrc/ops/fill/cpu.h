@@ -16,10 +16,11 @@ namespace torch_ext::ops::cpu {
 inline constexpr int kLineBytes = 64;
 
 // `word` repeats the value. Past the caches' size, a line is written without being read first.
+// `first` may be unaligned: torch.frombuffer can put elements at any address.
 inline void fill_lines(void* first, int64_t lines, uint64_t word,
                        [[maybe_unused]] bool past_caches) {
 #ifdef __x86_64__
-  if (past_caches) {
+  if (past_caches && reinterpret_cast<uintptr_t>(first) % sizeof(__m128i) == 0) {
     const __m128i pack = _mm_set1_epi64x(static_cast<int64_t>(word));
     for (int64_t i = 0; i < lines * 4; ++i)
       _mm_stream_si128(static_cast<__m128i*>(first) + i, pack);
@@ -28,7 +29,7 @@ inline void fill_lines(void* first, int64_t lines, uint64_t word,
   }
 #endif
   with_wide_vectors([=] {
-    using Half = uint64_t __attribute__((vector_size(kLineBytes / 2), may_alias));
+    using Half = uint64_t __attribute__((vector_size(kLineBytes / 2), may_alias, aligned(1)));
     const Half half = {word, word, word, word};
     for (int64_t i = 0; i < lines; ++i) {
       static_cast<Half*>(first)[2 * i] = static_cast<Half*>(first)[2 * i + 1] = half;
