@@ -9,6 +9,7 @@
 
 #include "checks.h"
 #include "ops/fill/cpu.h"
+#include "ops/lookup/kernel.h"
 #include "ops/search/index.h"
 #include "ops/search/queries.h"
 #include "torch_ext/kernel/bisect.h"
@@ -107,6 +108,20 @@ TEST(Fill, LinesMayStartAtAnyAddress) {
     ops::cpu::fill_lines(bytes.data() + 1, 3, ~uint64_t{0}, past_caches);
     EXPECT_EQ(std::count(bytes.begin(), bytes.end(), 0xFF), 3 * ops::cpu::kLineBytes);
   }
+}
+
+TEST(HashIndex, LeavesOutEntriesInNoRow) {
+  const int indptr[] = {1, 2, 3};
+  const int row[] = {0, 0, 1, 0};
+  const int col[] = {4, 4, 5, 9};
+  alignas(kPackBytes) uint64_t slots[4 * ops::HashIndex::kSlots];
+  std::ranges::fill(slots, ops::HashIndex::kEmpty);
+  const ops::HashIndex hash{slots, 4, 2, 10};
+  const ops::InsertArgs args{{indptr}, {row}, {col}, {}, 4, hash, slots};
+  for (int64_t i = 0; i < args.count; ++i) args.insert(i);
+  EXPECT_EQ(hash.find(hash.place(0, 4)), 1);
+  EXPECT_EQ(hash.find(hash.place(1, 5)), 2);
+  EXPECT_EQ(hash.find(hash.place(0, 9)), kAbsent);
 }
 
 TEST(Expect, ThrowsOnTheHost) {

@@ -97,6 +97,7 @@ struct FindArgs {
 
 // Enters sorted cells into a hash index whose slots are all empty.
 struct InsertArgs {
+  IndexArray indptr;
   IndexArray row;
   IndexArray col;
   IndexArray edge_ids;  // null if positions are the ids
@@ -105,8 +106,11 @@ struct InsertArgs {
   uint64_t* slots;
 
   TORCH_EXT_HOST_DEVICE void insert(int64_t i) const {
+    // `row` has 0 for an entry in no row, which no lookup may find.
+    const int64_t first = greater<int64_t>(indptr[0], 0);
+    if (i < first || i >= indptr[hash.rows]) return;
     const Cell cell{row[i], col[i]};
-    if (i > 0 && cell.row == row[i - 1] && cell.col == col[i - 1]) return;
+    if (i > first && cell.row == row[i - 1] && cell.col == col[i - 1]) return;
     const int64_t id = edge_ids.data == nullptr ? i : edge_ids[i];
     const bool is_valid =
         TORCH_EXT_EXPECT(hash.covers(cell.col),

@@ -35,10 +35,12 @@ Tensor csr_hash_index(const Tensor& indptr, const Tensor& indices, const Optiona
   if (table.is_meta()) return table;
 
   table.fill_(static_cast<int64_t>(HashIndex::kEmpty));
-  const Tensor row = call_ptr_to_index(indptr, indices.numel());
+  const Tensor dense_indptr = indptr.contiguous();
+  const Tensor row = call_ptr_to_index(dense_indptr, indices.numel());
   const Tensor col = indices.contiguous();
   const Tensor ids = contiguous_if_given(tensor_of(edge_ids));
-  const InsertArgs args{.row = index_array(row),
+  const InsertArgs args{.indptr = index_array(dense_indptr),
+                        .row = index_array(row),
                         .col = index_array(col),
                         .edge_ids = index_array(ids),
                         .count = col.numel(),
