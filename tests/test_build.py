@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -105,15 +106,16 @@ def test_a_change_that_is_dated_back_is_compiled(tiny):
 
 def test_a_cached_library_for_more_gpus_is_used(tiny, monkeypatch):
     first = tiny.find()
-    wider = dataclasses.replace(tiny.target.Target.of(first), architectures=("8.0", "9.0"))
-    wider.stamp(first)
+    tiny.target.Target.of(first).on(("8.0", "9.0")).stamp(first)
     monkeypatch.setattr(tiny.library, "_gpus", lambda: ("9.0",))
-    assert (tiny.find(), tiny.compilations()) == (first, 1)
+    source_hashes = Mock(wraps=tiny.target.source_hashes)
+    monkeypatch.setattr(tiny.target, "source_hashes", source_hashes)
+    assert (tiny.find(), tiny.compilations(), source_hashes.call_count) == (first, 1, 1)
 
 
 @pytest.mark.parametrize("machine", ["sparc glibc 2.1", f"{platform.machine()} glibc 2.999"])
 def test_a_library_from_another_kind_of_machine_is_not_loaded(machine, tiny):
-    here = tiny.target.Target.here(())
+    here = tiny.target.Target.here()
     assert machine in dataclasses.replace(here, machine=machine).why_not_for(here)
 
 
@@ -227,5 +229,5 @@ def test_a_gpu_never_silently_gets_the_cpu_build(toolkits, found, tiny, monkeypa
     ],
 )
 def test_which_gpus_a_build_suits(built, gpu, suits, tiny):
-    target = tiny.target.Target.here(tuple(built.split()))
-    assert (target.why_not_for(dataclasses.replace(target, architectures=(gpu,))) is None) == suits
+    target = tiny.target.Target.here().on(tuple(built.split()))
+    assert (target.why_not_for(target.on((gpu,))) is None) == suits

@@ -21,15 +21,15 @@ def _gpus() -> tuple[str, ...]:
     return () if targets.why_cpu_only() else targets.gpu_architectures()
 
 
-def _target(without_a_gpu: tuple[str, ...]) -> Target:
+def _target(here: Target, without_a_gpu: tuple[str, ...]) -> Target:
     """A GPU without a toolkit is an error when compiling, and never a reason to leave CUDA out."""
     if targets.why_cpu_only():
-        return Target.here(())
+        return here
     listed, gpus = targets.listed_architectures(), _gpus()
     if gpus:
-        covers = listed and not Target.here(listed).why_not_for(Target.here(gpus))
-        return Target.here(listed if covers else (*listed, *gpus))
-    return Target.here(listed or without_a_gpu)
+        covers = listed and not here.on(listed).why_not_for(here.on(gpus))
+        return here.on(listed if covers else (*listed, *gpus))
+    return here.on(listed or without_a_gpu)
 
 
 def _announce(target: Target, why_no_gpu: str) -> None:
@@ -39,12 +39,12 @@ def _announce(target: Target, why_no_gpu: str) -> None:
 
 def build_ahead_of_time(work: Path, library: Path) -> None:
     """With a toolkit this builds the CUDA kernels even without a GPU, as for a container."""
-    target, why_no_gpu = _target(targets.DEFAULT_ARCHITECTURES), ""
+    target, why_no_gpu = _target(Target.here(), targets.DEFAULT_ARCHITECTURES), ""
     if target.architectures and not _gpus() and not targets.listed_architectures():
         try:
             find_toolkit()
         except BuildError:
-            target, why_no_gpu = Target.here(()), "there is no GPU, and no toolkit for this torch"
+            target, why_no_gpu = target.on(()), "there is no GPU, and no toolkit for this torch"
     _announce(target, why_no_gpu)
     # Objects that were made for one torch are never linked for another.
     work /= re.sub(r"[^\w.+]+", "-", target.torch).strip("-")
@@ -53,20 +53,20 @@ def build_ahead_of_time(work: Path, library: Path) -> None:
 
 
 def find_or_build() -> Path:
-    built = Target.of(AHEAD_OF_TIME)
+    here, built = Target.here(), Target.of(AHEAD_OF_TIME)
     mismatch = (
-        "has no record of its build" if built is None else built.why_not_for(Target.here(_gpus()))
+        "has no record of its build" if built is None else built.why_not_for(here.on(_gpus()))
     )
     if mismatch is None:
         return AHEAD_OF_TIME
 
-    target = _target(without_a_gpu=())
+    target = _target(here, without_a_gpu=())
     folder = targets.cache_root() / target.key
     library = folder / NAME
     if Target.of(library) == target:
         return library
     # One for other architectures as well, such as a cache that was filled for a whole cluster.
-    needed = Target.here(_gpus() or target.architectures)
+    needed = here.on(_gpus() or target.architectures)
     for other in sorted(targets.cache_root().glob(f"{target.key.rpartition('-')[0]}-*/{NAME}")):
         if (cached := Target.of(other)) is not None and cached.why_not_for(needed) is None:
             return other

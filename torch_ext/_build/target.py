@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -52,12 +52,16 @@ class Target:
     architectures: tuple[str, ...]
 
     @classmethod
-    def here(cls, architectures: tuple[str, ...]) -> "Target":
+    def here(cls) -> "Target":
+        """For this torch, this machine and the CPU only. It reads every source, so keep it."""
         if _numbers(torch.__version__)[:2] < OLDEST_TORCH:
             raise BuildError(f"needs torch 2.11 or later, and found {torch.__version__}")
         version = f"{torch.__version__} ({str(torch.version.git_version)[:10]})"
         machine = f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
-        return cls(version, torch.version.cuda, machine, _hash_of_sources(), architectures)
+        return cls(version, torch.version.cuda, machine, _hash_of_sources(), ())
+
+    def on(self, architectures: tuple[str, ...]) -> "Target":
+        return replace(self, architectures=architectures)
 
     @classmethod
     def of(cls, library: Path) -> "Target | None":
