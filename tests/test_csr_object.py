@@ -240,6 +240,14 @@ def test_built_in_inference_mode_and_then_trained_on(device):
     assert values.grad.sum() == 12
 
 
+def test_sorted_forms_and_layers_share_one_transpose(sorts):
+    csr = example()
+    transpose = csr.sorted()[0].T
+    assert csr.with_hash_index().sorted()[0].T is transpose
+    assert csr._message_graph(self_loops=False).csr.T is transpose
+    assert len(sorts) == 1
+
+
 def test_threads_share_one_transpose(device, sorts):
     csr, found = random_graph(5000, device), []
     threads = [threading.Thread(target=lambda: found.append(csr.T)) for _ in range(4)]

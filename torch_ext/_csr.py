@@ -3,41 +3,58 @@
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.types import Device
 from torch.utils import _pytree
 
-from torch_ext import _message_graph, _pattern
+from torch_ext import _pattern
 from torch_ext._lazy import Lazy
 from torch_ext._library import ops
+from torch_ext._lookup import csr_find, csr_lookup
 from torch_ext._numbers import plain_number
 from torch_ext._pattern import Census, Pattern
 from torch_ext._segment import Reduce, segment_softmax
 
-Value = TypeVar("Value")
-
 
 class MessageGraph(NamedTuple):
-    """_message_graph.Messages, with a CSR around the pattern."""
+    """A graph as the layers in torch_ext.pyg want it: sorted, and perhaps with self loops."""
 
+    # Listed as it is stored, so that per-message tensors need no permuting.
     csr: "CSR"
+    # For each message, the edge whose weight it takes, or None if that is its position. One past
+    # the edges means a new self loop.
     edge: Tensor | None
-    is_replaced: Tensor | None
+    # The messages that a self loop replaces, if there may be any. They stay, to be masked, since
+    # dropping them would make a size depend on data.
+    is_replaced: Tensor | None = None
 
     @staticmethod
-    def of(messages: _message_graph.Messages) -> "MessageGraph":
-        return MessageGraph(CSR(messages.pattern), messages.edge, messages.is_replaced)
+    def with_self_loops(
+        row: Tensor, col: Tensor, shape: tuple[int, int], may_have_loops: bool = True
+    ) -> "MessageGraph":
+        """One self loop a node. As in PyG, it takes the weight of the last that the node had."""
+        count = row.shape[0]
+        node = torch.arange(min(shape), device=row.device)
+        looped = _pattern.sort(torch.cat([row, node]), torch.cat([col, node]), shape)
+        csr, order = CSR(looped.as_stored()), looped.order
+        assert order is not None
+        if not may_have_loops:
+            return MessageGraph(csr, order.clamp(max=count))
+        # The new loop was listed last, so it is stored right after any that it replaces.
+        is_replaced = torch.cat([row == col, torch.zeros_like(node, dtype=torch.bool)])[order]
+        inherited = torch.where(is_replaced.roll(1), order.roll(1), count)
+        return MessageGraph(csr, torch.where(order < count, order, inherited), is_replaced)
 
 
 class _Derived(NamedTuple):
     transpose: "Lazy[CSR]"
+    as_stored: "Lazy[CSR]"
+    with_self_loops: Lazy[MessageGraph]
     # What the samplers avoid, as (indptr, indices): without the diagonal, and with it.
     occupied: tuple[Lazy[tuple[Tensor, Tensor]], ...]
-    # Without self loops, and with them.
-    message_graphs: tuple[Lazy[MessageGraph], ...]
 
 
 class CSR:
@@ -158,11 +175,10 @@ class CSR:
 
         `values[order]` are the values for the new pattern.
         """
-        indptr, indices, order, extent = self._pattern
+        order = self._pattern.order
         if order is None:
             return self, torch.arange(self.nnz, device=self.device)
-        csr = CSR(Pattern(indptr, indices, None, extent), self._census)._with_caches()
-        csr = csr if self._hash_index is None else csr.with_hash_index()
+        csr = self._as_stored() if self._hash_index is None else self._as_stored().with_hash_index()
         return csr, order.to(torch.long, copy=True)
 
     def with_hash_index(self) -> "CSR":
@@ -170,31 +186,32 @@ class CSR:
         if self._hash_index is not None:
             return self
         if torch.compiler.is_compiling():
-            return CSR(self._pattern, None, ops.csr_hash_index(*self._pattern[:3]))
-        with torch.inference_mode(False):
-            csr = CSR(self._pattern, self._census, ops.csr_hash_index(*self._pattern[:3]))
+            return CSR(self._pattern, None, self._pattern.hash_index())
+        csr = CSR(self._pattern, self._census, self._pattern.hash_index())
         csr._derived = self._with_caches()._derived
         return csr
 
     def find(self, rows: Tensor, cols: Tensor) -> Tensor:
         """The id of the first listed entry at each (row, col), or -1. The two broadcast."""
         indptr, indices, order, _ = self._pattern
-        return self._search(ops.csr_find.default, indptr, indices, rows, cols, order)
+        return csr_find(indptr, indices, rows, cols, order, **self._search_hints)
 
     def contains(self, rows: Tensor, cols: Tensor) -> Tensor:
         """Whether each (row, col) is stored."""
         indptr, indices, _, _ = self._pattern
-        return self._search(ops.csr_find.default, indptr, indices, rows, cols) >= 0
+        return csr_find(indptr, indices, rows, cols, **self._search_hints) >= 0
 
     def lookup(self, values: Tensor, rows: Tensor, cols: Tensor, fill_value: float = 0) -> Tensor:
         """`values[find(rows, cols)]`, with `fill_value` where that is -1. Differentiable."""
         self._require_rows("lookup", "values", values, self.nnz, "entries")
         indptr, indices, order, _ = self._pattern
-        arguments = indptr, indices, values, rows, cols, order
-        return self._search(ops.csr_lookup.default, *arguments, fill_value=plain_number(fill_value))
+        return csr_lookup(
+            indptr, indices, values, rows, cols, order, fill_value=fill_value, **self._search_hints
+        )
 
-    def _search(self, op: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
-        return op(*arguments, **options, sorted_indices=True, hash_index=self._hash_index)
+    @property
+    def _search_hints(self) -> dict[str, Any]:
+        return {"sorted_indices": True, "hash_index": self._hash_index}
 
     def spmm(self, x: Tensor, values: Tensor | None = None, reduce: Reduce = "sum") -> Tensor:
         """`out[r] = reduce(values[e] * x[c])` over the entries e = (r, c). An empty row gives 0.
@@ -278,13 +295,19 @@ class CSR:
             return _pattern.occupied(self._pattern, None, with_diagonal)
         return derived.occupied[int(with_diagonal)].value
 
+    def _as_stored(self) -> "CSR":
+        if self._pattern.order is None:
+            return self
+        derived = self._with_caches()._derived
+        return CSR(self._pattern.as_stored()) if derived is None else derived.as_stored.value
+
     def _message_graph(self, self_loops: bool) -> MessageGraph:
-        if not self_loops and self._pattern.order is None:
-            return MessageGraph(self, None, None)
+        if not self_loops:
+            return MessageGraph(self._as_stored(), self._pattern.order)
         derived = self._with_caches()._derived
         if derived is None:
-            return _message_graph_of(self._pattern, None, self_loops)
-        return derived.message_graphs[int(self_loops)].value
+            return MessageGraph.with_self_loops(*self.coo(), self.shape)
+        return derived.with_self_loops.value
 
     def _with_caches(self) -> "CSR":
         """A CSR that is made inside a trace has none: what it needs becomes part of the graph."""
@@ -301,18 +324,23 @@ class CSR:
             csr._add_caches(lambda: pattern, known=itself())
             return csr
 
-        def message_graph(self_loops: bool) -> MessageGraph:
-            graph = _message_graph_of(pattern, census, self_loops)
+        def as_stored() -> CSR:
+            csr = CSR(pattern.as_stored(), census)
+            csr._add_caches(csr._pattern.transposed)
+            return csr
+
+        def with_self_loops() -> MessageGraph:
+            may_have_loops = census is None or census.on_diagonal > 0
+            graph = MessageGraph.with_self_loops(*pattern.coo(), pattern.shape, may_have_loops)
             graph.csr._add_caches(graph.csr._pattern.transposed)
             return graph
 
-        def without_and_with(build: Callable[[bool], Value]) -> tuple[Lazy[Value], ...]:
-            return tuple(Lazy(partial(build, option), self.device) for option in (False, True))
-
+        occupied, device = partial(_pattern.occupied, pattern, census), self.device
         self._derived = _Derived(
-            Lazy(transpose, self.device, known),
-            without_and_with(partial(_pattern.occupied, pattern, census)),
-            without_and_with(message_graph),
+            Lazy(transpose, device, known),
+            Lazy(as_stored, device),
+            Lazy(with_self_loops, device),
+            tuple(Lazy(partial(occupied, diagonal), device) for diagonal in (False, True)),
         )
 
     @property
@@ -333,18 +361,8 @@ class CSR:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         pattern, census, hashed = _pattern.from_state(state)
-        csr = CSR(pattern, census)
-        CSR.__init__(self, pattern, census, csr.with_hash_index()._hash_index if hashed else None)
+        CSR.__init__(self, pattern, census, pattern.hash_index() if hashed else None)
         self._with_caches()
-
-
-def _message_graph_of(pattern: Pattern, census: Census | None, self_loops: bool) -> MessageGraph:
-    if not self_loops:
-        return MessageGraph.of(_message_graph.as_stored(pattern))
-    may_have_loops = census is None or census.on_diagonal > 0
-    return MessageGraph.of(
-        _message_graph.with_self_loops(*pattern.coo(), pattern.shape, may_have_loops)
-    )
 
 
 def _unflatten(children: Iterable[Any], _: None) -> CSR:

@@ -1,6 +1,7 @@
 """The arrays inside a CSR: how they are built, rearranged and stored."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -44,6 +45,16 @@ class Pattern(NamedTuple):
     def transposed(self) -> "Pattern":
         row, col = self.coo()
         return sort(col, row, self.shape[::-1])
+
+    def as_stored(self) -> "Pattern":
+        """As if the caller had listed the entries in the order in which they are stored."""
+        return Pattern(self.indptr, self.indices, None, self.extent)
+
+    def hash_index(self) -> Tensor:
+        # An inference tensor could not be saved for a later backward pass.
+        with nullcontext() if torch.compiler.is_compiling() else torch.inference_mode(False):
+            table: Tensor = ops.csr_hash_index(self.indptr, self.indices, self.order)
+        return table
 
 
 def _pattern(indptr: Tensor, indices: Tensor, order: Tensor | None, num_cols: int) -> Pattern:

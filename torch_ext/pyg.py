@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from torch_ext import _message_graph, _pattern
+from torch_ext import _pattern
 from torch_ext._csr import CSR, MessageGraph
 from torch_ext._library import ops
 from torch_ext._segment import Reduce, segment_reduce
@@ -249,8 +249,9 @@ def _messages(
         return csr._message_graph(self_loops)
     col, row = _ends(edge_index) if is_forward else _ends(edge_index)[::-1]
     if self_loops:
-        return MessageGraph.of(_message_graph.with_self_loops(row, col, shape))
-    return MessageGraph.of(_message_graph.as_stored(_pattern.sort(row, col, shape)))
+        return MessageGraph.with_self_loops(row, col, shape)
+    pattern = _pattern.sort(row, col, shape)
+    return MessageGraph(CSR(pattern.as_stored()), pattern.order)
 
 
 def _target_count(edge_index: Any, target: Tensor | None, size: Any) -> int | None:
