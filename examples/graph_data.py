@@ -14,6 +14,11 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+MASKS = ["train_mask", "val_mask", "test_mask"]
+CSR_FEATURES = ["x_indptr", "x_indices", "x_shape", "x_data"]
+# A model has an output for every number up to the largest label.
+LARGEST_LABEL = 2**20
+
 
 class GraphError(Exception):
     """The graph cannot be used, for the reason given."""
@@ -71,6 +76,8 @@ def read_labelled_graph(path: Path) -> LabelledGraph:
     """
     edges = read_graph(path)
     try:
+        if not _is_npz(path):
+            raise ValueError("only an .npz file can hold them")
         with np.load(path, allow_pickle=False) as arrays:
             return _labelled(edges, arrays)
     except Exception as error:
@@ -78,47 +85,76 @@ def read_labelled_graph(path: Path) -> LabelledGraph:
 
 
 def _labelled(edges: Edges, arrays: Any) -> LabelledGraph:
-    if "x" in arrays:
-        x = scipy.sparse.csr_array(arrays["x"].astype(np.float32))
-    else:
-        parts = arrays["x_data"].astype(np.float32), arrays["x_indices"], arrays["x_indptr"]
-        x = scipy.sparse.csr_array(parts, shape=tuple(arrays["x_shape"]))
-        x.check_format()
+    needed = ["y", *MASKS, *(CSR_FEATURES if "x" not in arrays and "x_data" in arrays else ["x"])]
+    if missing := [name for name in needed if name not in arrays]:
+        raise ValueError(f"it lacks {', '.join(missing)}, and has {arrays.files}")
+    x = _features(arrays)
     nodes = x.shape[0]
     if max(edges.shape) > nodes:
         raise ValueError(f"the graph has shape {edges.shape}, but only {nodes} nodes have features")
-    if not np.isfinite(x.data).all():
-        raise ValueError("a feature is infinite or NaN")
 
-    def for_each_node(name: str, array: Any) -> Tensor:
-        numbers = _whole_numbers(name, array)
+    def for_each_node(name: str, lowest: int, highest: int) -> Tensor:
+        numbers = _whole_numbers(name, arrays[name], lowest, highest)
         if len(numbers) != nodes:
             raise ValueError(f"{name} has {len(numbers)} values for {nodes} nodes")
         return numbers
 
-    label = for_each_node("y + 1", arrays["y"] + 1.0) - 1
+    label = for_each_node("y", -1, LARGEST_LABEL)
     splits = []
-    for name in ["train_mask", "val_mask", "test_mask"]:
-        splits.append(((for_each_node(name, arrays[name] * 1) > 0) & (label >= 0)).nonzero()[:, 0])
+    for name in MASKS:
+        splits.append((for_each_node(name, 0, 1).bool() & (label >= 0)).nonzero()[:, 0])
         if len(splits[-1]) == 0:
             raise ValueError(f"{name} has no labelled node")
-    cells = x.tocoo()
-    features = Edges(torch.tensor(cells.row), torch.tensor(cells.col), x.shape)
     return LabelledGraph(
         Edges(edges.row, edges.col, (nodes, nodes)),
-        features,
-        torch.tensor(cells.data),
+        Edges(torch.tensor(x.row), torch.tensor(x.col), x.shape),
+        torch.tensor(x.data),
         label,
         splits,
     )
 
 
+def _features(arrays: Any) -> Any:
+    """In one form however they were stored, since dropout goes by the position of an entry."""
+    name = "x" if "x" in arrays else "x_data"
+    values = arrays[name]
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got {values.dtype}")
+    values = values.astype(np.float32)
+    if name == "x":
+        if values.ndim != 2:
+            raise ValueError(f"x must be a matrix of nodes by features, got shape {values.shape}")
+        x = scipy.sparse.coo_array(values)
+    else:
+        indptr, indices, shape = (_whole_numbers(n, arrays[n]).numpy() for n in CSR_FEATURES[:3])
+        if len(shape) != 2:
+            raise ValueError(f"x_shape must be [nodes, features], got {shape.tolist()}")
+        _check_offsets("x_indptr", indptr, len(indices))
+        x = scipy.sparse.csr_array((values.ravel(), indices, indptr), shape.tolist()).tocoo()
+    x.sum_duplicates()
+    x.eliminate_zeros()
+    if x.shape[1] == 0:
+        raise ValueError(f"there are no features: their shape is {x.shape}")
+    if not np.isfinite(x.data).all():
+        raise ValueError("a feature is infinite or NaN")
+    return x
+
+
+def _check_offsets(name: str, indptr: Any, entries: int) -> None:
+    """SciPy trusts them, and would write out of bounds."""
+    if len(indptr) == 0 or indptr[-1] != entries or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError(f"{name} must ascend from 0 to the number of entries, {entries}")
+
+
+def _is_npz(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
 def read_graph(path: Path) -> Edges:
     """Reads an `.npz` with `row` and `col` or from `scipy.sparse.save_npz`, or Matrix Market."""
     try:
-        with path.open("rb") as file:
-            is_npz = file.read(2) == b"PK"
-        return _checked(*(_read_npz(path) if is_npz else _read_matrix_market(path)))
+        return _checked(*(_read_npz(path) if _is_npz(path) else _read_matrix_market(path)))
     # NumPy, SciPy and the decompressors raise a dozen types between them.
     except Exception as error:
         raise GraphError(f"cannot read {path}: {error}") from error
@@ -130,6 +166,8 @@ def _read_npz(path: Path) -> tuple[Any, Any, Any]:
             return arrays["row"], arrays["col"], arrays.get("shape")
         if "format" not in arrays:
             raise ValueError(f"expected arrays named row and col, found {arrays.files}")
+        if "indptr" in arrays:
+            _check_offsets("indptr", arrays["indptr"], len(arrays["indices"]))
     matrix = scipy.sparse.load_npz(path).tocoo()
     return matrix.row, matrix.col, matrix.shape
 
@@ -148,14 +186,17 @@ def _read_matrix_market(path: Path) -> tuple[Any, Any, Any]:
     return matrix.row, matrix.col, matrix.shape
 
 
-def _whole_numbers(name: str, array: Any) -> Tensor:
+def _whole_numbers(name: str, array: Any, lowest: int = 0, highest: int = 2**53 - 1) -> Tensor:
     array = np.atleast_1d(np.squeeze(array))
-    if array.ndim != 1 or array.dtype.kind not in "iuf":
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a list of numbers, got {array.dtype} {array.shape}")
-    is_id = (array >= 0) & (array < 2**53) & (array == np.floor(array))
-    if not is_id.all():
-        at = int(is_id.argmin())
-        raise ValueError(f"{name}[{at}] is {array[at]}, not a whole number from 0 to 2**53 - 1")
+    exact = array.astype(np.float64)
+    is_valid = (exact >= lowest) & (exact <= highest) & (exact == np.floor(exact))
+    if not is_valid.all():
+        at = int(is_valid.argmin())
+        raise ValueError(
+            f"{name}[{at}] is {array[at]}, not a whole number from {lowest} to {highest}"
+        )
     return torch.from_numpy(array.astype(np.int64))
 
 

@@ -57,6 +57,16 @@ def test_every_form_of_a_file_gives_the_same_graph(name, tmp_path):
         (HEADER + "3 3 1\n0 2\n", "Line 3"),
         ("PK but no archive", "cannot read"),
         ({"format": "csr"}, "is not a file in the archive"),
+        (
+            {
+                "format": "csr",
+                "shape": [2, 2],
+                "indptr": [0, 10**8, 1],
+                "indices": [0],
+                "data": [1],
+            },
+            "indptr must ascend from 0 to the number of entries, 1",
+        ),
         (None, "No such file"),
     ],
 )
@@ -77,32 +87,78 @@ LABELLED = {
     "y": [1, 0, -1],
     **{f"{split}_mask": [True, False, True] for split in ["train", "val", "test"]},
 }
+SPARSE = {
+    "x": None,
+    "x_indptr": [0, 1, 2, 2],
+    "x_indices": [0, 1],
+    "x_data": [1, 1],
+    "x_shape": [3, 2],
+}
 
 
-def test_a_labelled_graph_in_either_form(tmp_path):
-    sparse = {"x_indptr": [0, 1, 2, 2], "x_indices": [0, 1], "x_data": [1, 1], "x_shape": [3, 2]}
-    for arrays in [LABELLED, {k: v for k, v in LABELLED.items() if k != "x"} | sparse]:
-        np.savez(tmp_path / "graph.npz", **arrays)
-        graph = read_labelled_graph(tmp_path / "graph.npz")
-        assert cells(graph.features.row, graph.features.col) == [(0, 0), (1, 1)]
-        assert [nodes.tolist() for nodes in graph.splits] == [[0]] * 3
+def read_changed(change, folder):
+    arrays = {name: array for name, array in (LABELLED | change).items() if array is not None}
+    np.savez(folder / "graph.npz", **arrays)
+    return read_labelled_graph(folder / "graph.npz")
+
+
+def converted(convert):
+    return {k: v if v is None else convert(np.array(v)) for k, v in (LABELLED | SPARSE).items()}
+
+
+LABELLED_FORMS = {
+    "dense": {},
+    "sparse": SPARSE,
+    "halves": converted(lambda array: array.astype(np.float16)),
+    "big-endian columns": converted(lambda array: array.astype(">i2")[:, None]),
+    "rows of doubles": converted(lambda array: array[None] * 1.0),
+    "repeats and zeros": SPARSE
+    | {"x_indptr": [0, 3, 4, 4], "x_indices": [0, 1, 0, 1], "x_data": [3, 0, -2, 1]},
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("change", LABELLED_FORMS.values(), ids=LABELLED_FORMS)
+def test_every_form_of_a_labelled_graph_gives_the_same(change, tmp_path):
+    graph = read_changed(change, tmp_path)
+    assert (graph.features.row.tolist(), graph.features.col.tolist()) == ([0, 1], [0, 1])
+    assert (graph.features.shape, graph.feature_values.tolist()) == ((3, 2), [1, 1])
+    assert graph.label.tolist() == [1, 0, -1]
+    assert [nodes.tolist() for nodes in graph.splits] == [[0]] * 3
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": None}, "x_data is not a file in the archive"),
+        ({"x": None, "y": None}, r"lacks y, x, and has \['row'"),
+        (SPARSE | {"x_shape": None}, "lacks x_shape"),
         ({"x": np.eye(2)}, "only 2 nodes have features"),
+        ({"x": np.ones(3)}, r"nodes by features, got shape \(3,\)"),
+        ({"x": np.ones((3, 0))}, "there are no features"),
+        ({"x": np.eye(3) * 1j}, "real numbers, got complex128"),
         ({"x": np.full((3, 1), np.nan)}, "a feature is infinite or NaN"),
-        ({"y": [0, 1]}, "has 2 values for 3 nodes"),
+        (SPARSE | {"x_indices": [0.5, 1]}, r"x_indices\[0\] is 0.5"),
+        (SPARSE | {"x_indices": [0, 2]}, "exceeds matrix dimension"),
+        (SPARSE | {"x_indptr": [0, 1, 1, 1]}, "x_indptr must ascend .* entries, 2"),
+        (SPARSE | {"x_indptr": [0, 10**8, 0, 0]}, "x_indptr must ascend"),
+        (SPARSE | {"x_shape": [3]}, r"x_shape must be \[nodes, features\]"),
+        ({"y": [0, 1]}, "y has 2 values for 3 nodes"),
+        ({"y": [0, -100, 1]}, r"y\[1\] is -100, not a whole number from -1"),
+        ({"y": [0, 10**12, 1]}, r"y\[1\] is 1000000000000"),
+        ({"y": ["a", "b", "a"]}, "y must be a list of numbers"),
+        ({"train_mask": [0, 1, 2]}, r"train_mask\[2\] is 2, not a whole number from 0 to 1"),
         ({"val_mask": [0, 0, 1]}, "val_mask has no labelled node"),
     ],
 )
 def test_a_bad_labelled_graph_is_explained(change, message, tmp_path):
-    arrays = {name: array for name, array in (LABELLED | change).items() if array is not None}
-    np.savez(tmp_path / "graph.npz", **arrays)
     with pytest.raises(GraphError, match=message):
-        read_labelled_graph(tmp_path / "graph.npz")
+        read_changed(change, tmp_path)
+
+
+def test_matrix_market_holds_no_labels(tmp_path):
+    (tmp_path / "graph.mtx").write_text(TEXT)
+    with pytest.raises(GraphError, match=r"only an \.npz file"):
+        read_labelled_graph(tmp_path / "graph.mtx")
 
 
 def test_no_held_out_link_is_trained_on():
