@@ -181,13 +181,7 @@ def held_out_auc(model: LinkModel, links: Links) -> float:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--graph",
-        type=Path,
-        metavar="FILE",
-        help=".npz with row, col and optionally shape, or Matrix Market (default: generate one)",
-    )
-    add_run_options(parser)
+    add_run_options(parser, ".npz with row, col and optionally shape, or Matrix Market")
     parser.add_argument("--epochs", type=positive_int, default=10)
     parser.add_argument("--batch-size", type=positive_int, default=8192, help="over all processes")
     parser.add_argument("--width", type=positive_int, default=64, help="of an embedding")

@@ -142,16 +142,13 @@ def train(model: GCN | GAT, problem: Problem, epochs: int, amp: bool) -> float:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--graph",
-        type=Path,
-        metavar="FILE",
-        help=".npz with row, col, y, train_mask, val_mask, test_mask, and x or else x_indptr, "
-        "x_indices, x_data and x_shape (default: generate one)",
+    add_run_options(
+        parser,
+        ".npz with row, col, y, train_mask, val_mask, test_mask, and x or else x_indptr, "
+        "x_indices, x_data and x_shape",
     )
     parser.add_argument("--model", choices=["gcn", "gat"], default="gcn")
     parser.add_argument("--amp", action="store_true", help="use autocast, with bfloat16")
-    add_run_options(parser)
     parser.add_argument("--epochs", type=positive_int, help="at most (default: the model's own)")
     parser.add_argument("--runs", type=positive_int, default=1, help="each with the next seed")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the last weights there")

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import torch
 
@@ -14,7 +15,10 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
+def add_run_options(parser: argparse.ArgumentParser, graph_formats: str) -> None:
+    parser.add_argument(
+        "--graph", type=Path, metavar="FILE", help=f"{graph_formats} (default: generate one)"
+    )
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if any")
     parser.add_argument("--seed", type=int, default=0)
