@@ -1,7 +1,6 @@
 """The forward pass of examples/custom_op, if that is installed."""
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -9,11 +8,11 @@ from functools import partial
 import torch
 
 from benchmarks.harness import Case
-from benchmarks.peers import Setting, count_text, dtype_text
+from benchmarks.peers import Setting, count_text, dtype_text, has_package
 
 
 def custom_op_cases(setting: Setting) -> Iterator[Case]:
-    if not (setting.on_gpu and importlib.util.find_spec("fused_silu")):
+    if not (setting.on_gpu and has_package("fused_silu")):
         print("skipping silu_and_mul, which needs a GPU and examples/custom_op", file=sys.stderr)
         return
     silu_and_mul = importlib.import_module("fused_silu").silu_and_mul

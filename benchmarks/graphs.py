@@ -24,9 +24,8 @@ class Graph:
 
     def csr(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         row_starts = torch.arange(self.nodes + 1, device=self.keys.device) * self.nodes
-        return torch.searchsorted(self.keys, row_starts).to(dtype), (self.keys % self.nodes).to(
-            dtype
-        )
+        indptr, indices = torch.searchsorted(self.keys, row_starts), self.keys % self.nodes
+        return indptr.to(dtype), indices.to(dtype)
 
 
 def uniform(node_bits: int, draws: int, device: torch.device) -> Graph:

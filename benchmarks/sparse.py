@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from benchmarks import cusparse
-from benchmarks.graphs import GRAPHS, each_graph
-from benchmarks.harness import Case
+from benchmarks.graphs import GRAPHS, Graph, each_graph
+from benchmarks.harness import Case, Run
 from benchmarks.peers import Setting
 from benchmarks.segment import eighths, group_for, half_cases
 from torch_ext import CSR
@@ -27,30 +27,40 @@ def sampled_product(pattern: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return torch.sparse.sampled_addmm(pattern, a, b.T, beta=0).values()  # type: ignore[no-any-return]
 
 
+def graph_case(
+    op: str,
+    graph: str,
+    width: int,
+    setting: Setting,
+    ours: Run,
+    peers: dict[str, Run],
+    right: Tensor,
+) -> Case:
+    targets = setting.targets({"fastest": 1} if graph in GRAPHS else {})
+    return Case(group_for(op, graph), f"{graph}, {width} features", ours, peers, right, 0, targets)
+
+
+def in_each_form(graph: Graph, values: Tensor) -> tuple[Tensor, Tensor, Tensor, CSR]:
+    """(row, col, torch's matrix, ours), all with int32 indices."""
+    indptr, col = graph.csr(torch.int32)
+    row = graph.coo()[0].int()
+    matrix = torch.sparse_csr_tensor(indptr, col, values, graph.shape, check_invariants=False)
+    return row, col, matrix, CSR.from_coo(row, col, graph.shape)
+
+
 def spmm_cases(setting: Setting) -> Iterator[Case]:
     for name, graph in each_graph(setting):
-        indptr, col = graph.csr(torch.int32)
-        row, values = graph.coo()[0].int(), eighths(len(col), device=setting.device)
-        matrix = torch.sparse_csr_tensor(indptr, col, values, graph.shape, check_invariants=False)
-        csr = CSR.from_coo(row, col, graph.shape)
+        values = eighths(len(graph.keys), device=setting.device)
+        row, col, matrix, csr = in_each_form(graph, values)
         for width in [16, 64, 128]:
             x = eighths(graph.nodes, width, device=setting.device)
             peers = setting.torch_peers(gather_and_scatter, x, values, row, col)
             peers["sparse.mm"] = partial(torch.sparse.mm, matrix, x)
             ours = partial(csr.spmm, x, values)
-            targets = setting.targets({"fastest": 1} if name in GRAPHS else {})
-            case = Case(
-                group_for("spmm", name),
-                f"{name}, {width} features",
-                ours,
-                peers,
-                matrix @ x,
-                0,
-                targets,
-            )
+            case = graph_case("spmm", name, width, setting, ours, peers, matrix @ x)
             yield case
             if setting.on_gpu:
-                direct = cusparse.spmm_peers(indptr, col, values, x)
+                direct = cusparse.spmm_peers(matrix.crow_indices(), col, values, x)
                 yield replace(
                     case, group=group_for("spmm against cuSPARSE", name), peers=direct, targets={}
                 )
@@ -59,24 +69,13 @@ def spmm_cases(setting: Setting) -> Iterator[Case]:
 
 def sddmm_cases(setting: Setting) -> Iterator[Case]:
     for name, graph in each_graph(setting):
-        indptr, col = graph.csr(torch.int32)
-        row, zeros = graph.coo()[0].int(), torch.zeros(len(col), device=setting.device)
-        pattern = torch.sparse_csr_tensor(indptr, col, zeros, graph.shape, check_invariants=False)
-        csr = CSR.from_coo(row, col, graph.shape)
+        zeros = torch.zeros(len(graph.keys), device=setting.device)
+        row, col, pattern, csr = in_each_form(graph, zeros)
         for width in [16, 128]:
             a, b = (eighths(graph.nodes, width, device=setting.device) for _ in range(2))
             peers = setting.torch_peers(gather_and_dot, a, b, row, col)
             peers["sampled_addmm"] = partial(sampled_product, pattern, a, b)
             ours = partial(csr.sddmm, a, b)
-            targets = setting.targets({"fastest": 1} if name in GRAPHS else {})
-            case = Case(
-                group_for("sddmm", name),
-                f"{name}, {width} features",
-                ours,
-                peers,
-                peers["eager"](),
-                0,
-                targets,
-            )
+            case = graph_case("sddmm", name, width, setting, ours, peers, peers["eager"]())
             yield case
             yield from half_cases(case, csr.sddmm, a, b)
