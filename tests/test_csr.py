@@ -159,6 +159,21 @@ def test_bad_structure_is_named(method, first, second, message, device):
         getattr(CSR, method)(*arrays, (3, 4))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    ("layout", "shape", "things"), [("csr", (2, 3), "columns"), ("csc", (3, 2), "rows")]
+)
+def test_a_bad_matrix_is_described_in_its_own_terms(layout, shape, things, device):
+    indptr, indices, values = [0, 1, 2], [0, 7], [1.0, 1.0]
+    message = rf"indices\[1\] is 7, out of range for 3 {things}"
+    in_torch = getattr(torch, f"sparse_{layout}_tensor")
+    with pytest.raises(IndexError, match=f"torch_ext.CSR.from_torch: {message}"):
+        CSR.from_torch(in_torch(indptr, indices, values, shape, device=device))
+    in_scipy = getattr(scipy.sparse, f"{layout}_array")
+    with pytest.raises(IndexError, match=f"torch_ext.CSR.from_scipy: {message}"):
+        CSR.from_scipy(in_scipy((values, indices, indptr), shape))
+
+
 IDS = torch.arange(3)
 
 

@@ -1,5 +1,6 @@
 """A sparse pattern that is checked, sorted and transposed once, and then used many times."""
 
+import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -104,12 +105,12 @@ class CSR:
                 "torch_ext.CSR.from_torch: t must have 2 sparse dimensions and no batch, got "
                 f"shape {list(t.shape)} with {t.dense_dim()} dense"
             )
-        rows, cols = t.shape[:2]
+        shape = _pattern.rows_and_cols(t.shape[:2])
         if t.layout == torch.sparse_coo:
-            return cls.from_coo(t._indices()[0], t._indices()[1], (rows, cols))
+            return cls._from_format("from_torch", "coo", t._indices()[0], t._indices()[1], shape)
         if t.layout == torch.sparse_csr:
-            return cls.from_csr(t.crow_indices(), t.col_indices(), (rows, cols))
-        return cls.from_csr(t.ccol_indices(), t.row_indices(), (cols, rows)).T
+            return cls._from_format("from_torch", "csr", t.crow_indices(), t.col_indices(), shape)
+        return cls._from_format("from_torch", "csc", t.ccol_indices(), t.row_indices(), shape)
 
     @classmethod
     def from_scipy(cls, m: Any) -> "CSR":
@@ -125,14 +126,29 @@ class CSR:
 
         # SciPy's own conversion trusts the offsets.
         if m.format in ("csr", "csc"):
-            arrays = tensor(m.indptr), tensor(m.indices[: m.nnz])
-            return (
-                cls.from_csr(*arrays, shape)
-                if m.format == "csr"
-                else cls.from_csr(*arrays, shape[::-1]).T
-            )
+            indptr, indices = tensor(m.indptr), tensor(m.indices[: m.nnz])
+            return cls._from_format("from_scipy", m.format, indptr, indices, shape)
         coo = m.tocoo()
-        return cls.from_coo(tensor(coo.row), tensor(coo.col), shape)
+        return cls._from_format("from_scipy", "coo", tensor(coo.row), tensor(coo.col), shape)
+
+    @classmethod
+    def _from_format(
+        cls, method: str, format: str, first: Tensor, second: Tensor, shape: tuple[int, int]
+    ) -> "CSR":
+        """From the two index arrays of a COO, CSR or CSC matrix, with errors that name `method`."""
+        try:
+            if format == "csc":
+                return cls.from_csr(first, second, shape[::-1]).T
+            return (cls.from_coo if format == "coo" else cls.from_csr)(first, second, shape)
+        except (IndexError, RuntimeError) as error:
+            origin, _, reason = str(error).partition(": ")
+            if not origin.startswith("torch_ext.CSR."):
+                raise
+            if format == "csc":
+                # It was checked as its transpose.
+                swapped = {"rows": "columns", "columns": "rows"}
+                reason = re.sub(r"\b(rows|columns)\b", lambda word: swapped[word[0]], reason)
+            raise type(error)(f"torch_ext.CSR.{method}: {reason}") from None
 
     @property
     def shape(self) -> tuple[int, int]:
