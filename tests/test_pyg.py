@@ -205,6 +205,18 @@ def test_a_cached_layer_keeps_its_first_graph_until_reset(device):
     assert_match(ours, theirs, x, edges, edges)
 
 
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_a_graph_that_the_fallback_cached_is_kept(is_reset, device):
+    ours, theirs = pair("GCNConv", device, cached=True)
+    x, batched = floats(NODES, 5, device=device), floats(2, NODES, 5, device=device)
+    if is_reset:
+        ours(x, random_edges(device))
+        ours._cached_edge_index = None
+    for features in [batched, x]:
+        edges = random_edges(device)
+        assert_match(ours, theirs, features, edges, edges)
+
+
 def test_attention_dropout(device):
     layer = pyg.GATConv(5, 4, dropout=1.0).to(device)
     x, edges = torch.randn(NODES, 5, device=device), random_edges(device)

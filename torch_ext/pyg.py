@@ -92,12 +92,19 @@ class GCNConv(_OwnMessagePassing, nn.GCNConv):  # type: ignore[misc]
     _cached_edge_index: tuple[Tensor, Tensor] | None
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        if not isinstance(x, Tensor) or _reduction(self, nn.GCNConv, edge_index, x) != "sum":
+        if self._cached_graph is not None and self._cached_edge_index is None:
+            self._cached_graph = None
+        is_cached_by_pyg = self._cached_graph is None and self._cached_edge_index is not None
+        if (
+            is_cached_by_pyg
+            or not isinstance(x, Tensor)
+            or _reduction(self, nn.GCNConv, edge_index, x) != "sum"
+        ):
             # propagate_type: (x: Tensor, edge_weight: OptTensor)
             out: Tensor = super().forward(x, _for_pyg(edge_index), edge_weight)
             return out
         weight: Tensor | None
-        if self._cached_graph is not None and self._cached_edge_index is not None:
+        if self._cached_graph is not None:
             csr, weight = self._cached_graph
         else:
             csr, weight = self._weighted(edge_index, edge_weight, x)
