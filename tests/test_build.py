@@ -16,7 +16,12 @@ import pytest
 import torch
 from toolchain import ROOT
 
-BUILD = "from tiny._build.library import find_or_build; print(find_or_build())"
+# Each fork doubles the processes, which saves importing torch in each.
+BUILD = """import os, sys
+from tiny._build.library import find_or_build
+for _ in range(int(sys.argv[1])): os.fork()
+sys.stdout.write(f"{find_or_build()}\\n")
+"""
 # Logs each compilation, and hangs half way through while the file `hang` exists.
 COMPILER = """#!/bin/sh
 case "$*" in *answer.cpp\\ *)
@@ -55,8 +60,8 @@ def tiny(tmp_path, monkeypatch):
         build=lambda: modules["library"].build_ahead_of_time(
             root / "build", root / "tiny/_C.abi3.so"
         ),
-        start=lambda: subprocess.Popen(
-            [sys.executable, "-c", BUILD],
+        start=lambda forks=0: subprocess.Popen(
+            [sys.executable, "-c", BUILD, str(forks)],
             cwd=root,
             text=True,
             stdout=subprocess.PIPE,
@@ -152,11 +157,12 @@ def test_the_cache_takes_over_after_an_upgrade(tiny, monkeypatch, capfd):
 @pytest.mark.slow
 def test_eight_ranks_build_once(tiny, tmp_path):
     (tmp_path / "hang").touch()
-    ranks = [tiny.start() for _ in range(8)]
-    first_words = [rank.stderr.readline() for rank in ranks]
+    ranks = tiny.start(forks=3)
+    # The one that compiles says two lines.
+    first_words = [ranks.stderr.readline() for _ in range(9)]
     (tmp_path / "hang").unlink()
     assert sum("waiting for another process" in line for line in first_words) == 7
-    assert {rank.communicate()[0] for rank in ranks} == {f"{tiny.find()}\n"}
+    assert ranks.communicate()[0] == f"{tiny.find()}\n" * 8
     assert tiny.compilations() == 1
 
 

@@ -111,24 +111,8 @@ def test_carrying_on_after_running_out_of_memory():
 
 @pytest.mark.slow
 def test_a_cpp_program_calls_an_op_through_libtorch(tmp_path):
-    link = [
-        f"-L{TORCH}/lib",
-        f"-Wl,-rpath,{TORCH}/lib,--no-as-needed",
-        "-ltorch",
-        "-ltorch_cpu",
-        "-lc10",
-    ]
-    program = tmp_path / "program"
-    succeeded(
-        run(
-            "c++",
-            "-std=c++20",
-            *include_flags(None),
-            "examples/libtorch.cpp",
-            *link,
-            "-ldl",
-            "-o",
-            program,
-        )
-    )
+    link = [f"-L{TORCH}/lib", f"-Wl,-rpath,{TORCH}/lib,--no-as-needed"]
+    link += ["-ltorch", "-ltorch_cpu", "-lc10", "-ldl"]
+    source, program = "examples/libtorch.cpp", tmp_path / "program"
+    succeeded(run("c++", "-std=c++20", *include_flags(None), source, *link, "-o", program))
     assert succeeded(run(program, torch_ext.get_library())) == "3 0 7\n"

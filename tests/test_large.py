@@ -1,5 +1,6 @@
 """Sizes past 32 bits."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +15,13 @@ def _release_memory():
     torch.cuda.empty_cache()
 
 
+def mostly_zeros(shape, dtype, device):
+    """On the CPU, only the pages that are written take memory or time."""
+    if device == "cpu":
+        return torch.from_numpy(np.zeros(shape, dtype))
+    return torch.zeros(shape, dtype=getattr(torch, dtype), device=device)
+
+
 def test_fill_and_all_true_past_2_to_the_32(device, mode):
     fill, all_true = mode(torch_ext.fill_), mode(torch_ext.all_true)
     flags = torch.zeros(2**32 + 3, dtype=torch.uint8, device=device)
@@ -25,17 +33,19 @@ def test_fill_and_all_true_past_2_to_the_32(device, mode):
 
 
 def test_strided_past_2_to_the_31(device):
-    rows = torch.zeros(2**30 + 5, 3, dtype=torch.uint8, device=device)
-    torch_ext.fill_(rows[:, :2], 1)
-    assert rows[-1].tolist() == [1, 1, 0]
-    assert rows.view(-1).count_nonzero() == 2 * len(rows)
-    assert torch_ext.all_true(rows[:, :2])
-    rows[-1, 1] = 0
-    assert not torch_ext.all_true(rows[:, :2])
+    # A CPU pays for each row. Both widths are too short for a vectorised fill.
+    width = 2 if device == "cuda" else 62
+    rows = torch.zeros(2**31 // width + 5, width + 1, dtype=torch.uint8, device=device)
+    torch_ext.fill_(rows[:, :width], 1)
+    assert rows[-1].tolist() == [1] * width + [0]
+    assert rows.view(-1).count_nonzero() == width * len(rows)
+    assert torch_ext.all_true(rows[:, :width])
+    rows[-1, width - 1] = 0
+    assert not torch_ext.all_true(rows[:, :width])
 
 
 def test_all_finite_past_2_to_the_31(device):
-    values = torch.zeros(2**31 + 9, dtype=torch.half, device=device)
+    values = mostly_zeros(2**31 + 9, "float16", device)
     assert torch_ext.all_finite([values])
     values[-12] = float("inf")
     assert not torch_ext.all_finite([values])
@@ -43,7 +53,7 @@ def test_all_finite_past_2_to_the_31(device):
 
 @pytest.mark.parametrize("repeats", [1, 2**18], ids=["few queries", "many queries"])
 def test_more_than_2_to_the_32_keys(repeats, device):
-    keys = torch.zeros(2**32 + 1000, dtype=torch.int8, device=device)
+    keys = mostly_zeros(2**32 + 1000, "int8", device)
     keys[2**31 + 1 :] = 1
     keys[2**32 + 7 :] = 3
     values = torch.arange(5, dtype=torch.int8, device=device).repeat(repeats, 1)
@@ -73,7 +83,10 @@ def test_1_1_billion_queries(sorted_indices, device, mode):
     rows = torch.tensor(1, device=device).expand(550_000_000, 2)
     cols = torch.tensor([6, 9], device=device).expand(550_000_000, 2)
     found = mode(torch_ext.csr_find)(indptr, indices, rows, cols, sorted_indices=sorted_indices)
-    assert (*found[:, 0].aminmax(), *found[:, 1].aminmax()) == (2, 2, -1, -1)
+    # In long rows, which compare quickly and without a copy.
+    expected = torch.tensor([2, -1], device=device).repeat(5000)
+    assert found.shape == rows.shape
+    assert all(part.equal(expected.expand_as(part)) for part in found.view(11, -1, len(expected)))
 
 
 @pytest.mark.gpu
@@ -90,7 +103,7 @@ def test_more_than_2_to_the_31_entries(sorted_indices):
 
 
 def test_a_max_over_more_than_2_to_the_31_elements(device, mode):
-    src = torch.zeros(2**24 + 1, 128, dtype=torch.half, device=device)
+    src = mostly_zeros((2**24 + 1, 128), "float16", device)
     src[-1] = 5
     indptr = torch.tensor([0, len(src)], device=device)
     assert mode(torch_ext.segment_reduce)(src, indptr, "max").tolist() == [[5] * 128]
