@@ -78,7 +78,8 @@ def csr_hash_index(indptr, indices, edge_ids=None):
     row = ptr_to_index(indptr, len(indices))
     ids = range(len(indices)) if edge_ids is None else edge_ids.tolist()
     words, last = [[] for _ in range(buckets)], None
-    for cell, edge_id in zip((indices.long() * rows + row).tolist(), ids, strict=True):
+    entries = list(zip((indices.long() * rows + row).tolist(), ids, strict=True))
+    for cell, edge_id in entries[int(indptr[0]) : int(indptr[-1])]:
         if cell != last:
             word = (cell ^ cell >> 30) * 0xBF58476D1CE4E5B9 % 2**62
             word = (word ^ word >> 27) * 0x94D049BB133111EB % 2**62
@@ -108,10 +109,12 @@ def csr_sort(row, col, num_rows, num_cols):
 def csr_distinct(indptr, indices, num_cols, add_diagonal=False):
     rows = len(indptr) - 1
     cells = torch.stack([ptr_to_index(indptr, len(indices)).long(), indices.long()])
+    cells = cells[:, indptr[0] : indptr[-1]]
     diagonal = torch.arange(min(rows, num_cols) if add_diagonal else 0).expand(2, -1)
     cells = torch.cat([cells, diagonal], dim=1)
     keys = (cells[0] * num_cols + cells[1]).unique()
-    padded = torch.cat([keys % num_cols, keys.new_zeros(cells.shape[1] - len(keys))])
+    room = len(indices) + diagonal.shape[1]
+    padded = torch.cat([keys % num_cols, keys.new_zeros(room - len(keys))])
     return index_to_ptr(keys // num_cols, rows).int(), padded.int()
 
 

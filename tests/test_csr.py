@@ -236,3 +236,15 @@ def test_the_transpose_is_built_once_and_makes_no_cycle(device):
         assert indices() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("add_diagonal", "indptr", "indices"),
+    [(False, [0, 1, 3], [2, 0, 1]), (True, [0, 2, 4], [0, 2, 0, 1])],
+)
+def test_distinct_leaves_out_entries_in_no_row(add_diagonal, indptr, indices, device):
+    given = [torch.tensor(x, device=device) for x in ([2, 4, 7], [1, 2, 2, 2, 0, 1, 1, 1, 2])]
+    for _ in range(2):  # The result's padding is such entries too.
+        given = torch.ops.torch_ext.csr_distinct(*given, 3, add_diagonal)
+        assert given[0].tolist() == indptr
+        assert given[1].tolist() == indices + [0] * (len(given[1]) - len(indices))

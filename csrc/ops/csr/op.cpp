@@ -113,6 +113,15 @@ std::tuple<Tensor, Tensor, Tensor> csr_sort(const Tensor& row, const Tensor& col
   return {at::empty_symint({num_rows + 1}, order.options()), sorted.col, order};
 }
 
+// The entries that lie in no row are put in one more.
+Coo with_row_for_strays(const Tensor& indptr, const Tensor& indices, const c10::SymInt& num_cols) {
+  const Coo cells = Coo::from_csr(indptr, indices, num_cols);
+  const Tensor position = at::arange(indices.numel(), cells.row.options());
+  const Tensor is_stray = position.lt(indptr[0]).logical_or_(position.ge(indptr[-1]));
+  return {cells.row.masked_fill_(is_stray, cells.num_rows.expect_int()), cells.col,
+          cells.num_rows + 1, num_cols};
+}
+
 Coo with_diagonal(const Coo& cells, int64_t length) {
   const Tensor diagonal = at::arange(length, cells.row.options());
   const Coo all{at::cat({cells.row, diagonal}), at::cat({cells.col, diagonal}), cells.num_rows,
@@ -135,18 +144,22 @@ std::tuple<Tensor, Tensor> csr_distinct(const Tensor& indptr, const Tensor& indi
     return {at::empty_symint(indptr.sym_sizes(), of_positions), at::empty_symint({room}, of_cols)};
   }
 
-  Coo cells = Coo::from_csr(indptr, indices, num_cols);
+  Coo cells = with_row_for_strays(indptr, indices, num_cols);
   if (add_diagonal) cells = with_diagonal(cells, added.expect_int());
+  const Tensor starts = add_diagonal ? cells.indptr().slice(0, 0, -1) : indptr;
+  const Tensor is_stray = cells.row.eq(num_rows.expect_int());
   const auto changes = [](const Tensor& ids) { return ids.slice(0, 1).ne(ids.slice(0, 0, -1)); };
   // before[i] is the number of distinct cells among the first i.
   Tensor before = at::ones({room.expect_int() + 1}, of_positions);
   before.slice(0, 0, 1).zero_();
   before.slice(0, 2).copy_(changes(cells.row).logical_or_(changes(cells.col)));
+  before.slice(0, 1).masked_fill_(is_stray, 0);
   before.cumsum_(0, before.scalar_type());
-  const Tensor cols = cells.col.to(of_cols);
-  return {before.index_select(0, cells.indptr()),
-          at::zeros_like(cols, at::MemoryFormat::Contiguous)
-              .index_put_({before.slice(0, 1).sub(1)}, cols)};
+  // If there are strays, the last slot is padding.
+  const Tensor slots = before.slice(0, 1).sub(1).masked_fill_(is_stray, room.expect_int() - 1);
+  const Tensor cols = cells.col.to(of_cols).masked_fill(is_stray, 0);
+  return {before.index_select(0, starts),
+          at::zeros_like(cols, at::MemoryFormat::Contiguous).index_put_({slots}, cols)};
 }
 
 }  // namespace
