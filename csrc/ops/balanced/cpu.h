@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "ops/balanced/kernel.h"
 #include "torch_ext/kernel/bisect.h"
@@ -85,7 +86,8 @@ void reduce_span(const ReduceArgs& args, const Reducer& reducer, int64_t index) 
   using State = typename Reducer::State;
   const Offsets& offsets = args.entries.offsets;
   const Span span = find_span(args.entries, index);
-  const int64_t cut_row = args.cut_rows[index] = args.entries.cut_row(span);
+  args.first_rows[index] = args.entries.first_row(span);
+  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
   // Free until the last row needs it.
   State* tail = args.tail<State>(index);
   for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
@@ -121,22 +123,31 @@ void zero_strays(const Entries& entries, int64_t width, T* out) {
 }
 
 template <typename T, typename Combiner>
-void map_span(
-    const MapArgs args,
-    int64_t index) {  // NOLINT(performance-unnecessary-value-param): stores cannot alias a copy
-  const int64_t width = args.width;
+void map_span(const MapArgs& args, int64_t index) {
+  // Copies, which stores cannot alias.
+  const Entries entries = args.entries;
+  const auto* by_row = static_cast<const typename Combiner::OfRow*>(args.by_row);
   const auto* by_source = static_cast<const T*>(args.by_source);
-  for_each_entry(args.entries, index, [&](int64_t row, int64_t entry) {
-    const auto* of_row = static_cast<const typename Combiner::OfRow*>(args.by_row) + row * width;
-    T* out = static_cast<T*>(args.out) + args.entries.id(entry) * width;
-    if constexpr (Combiner::kReadsSource) {
-      prefetch_source(args.entries, entry, by_source, width);
-      const T* of_source = by_source + args.entries.source(entry) * width;
-      for (int64_t f = 0; f < width; ++f) out[f] = Combiner::apply(of_row[f], of_source[f]);
-    } else {
-      for (int64_t f = 0; f < width; ++f) out[f] = of_row[f];
-    }
-  });
+  auto* all_out = static_cast<T*>(args.out);
+  const auto map = [&](auto width) {
+    for_each_entry(entries, index, [&](int64_t row, int64_t entry) {
+      const auto* of_row = by_row + row * width;
+      T* out = all_out + entries.id(entry) * width;
+      if constexpr (Combiner::kReadsSource) {
+        prefetch_source(entries, entry, by_source, width);
+        const T* of_source = by_source + entries.source(entry) * width;
+        for (int64_t f = 0; f < width; ++f) out[f] = Combiner::apply(of_row[f], of_source[f]);
+      } else {
+        for (int64_t f = 0; f < width; ++f) out[f] = of_row[f];
+      }
+    });
+  };
+  // Setting up a vector loop costs more than one element does.
+  if (args.width == 1) {
+    map(std::integral_constant<int64_t, 1>{});
+  } else {
+    map(args.width);
+  }
 }
 
 // In several sums side by side, since the compiler may not reorder a single one.

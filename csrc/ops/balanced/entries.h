@@ -25,6 +25,18 @@ struct Span {
   Cursor end;
 };
 
+// A span's first row, which is cut if it ends there but began in an earlier one.
+class FirstRow {
+ public:
+  TORCH_EXT_HOST_DEVICE FirstRow(int64_t row, bool is_cut) : word_(is_cut ? ~row : row) {}
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_cut() const { return word_ < 0; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t row() const { return is_cut() ? ~word_ : word_; }
+
+ private:
+  int64_t word_;
+};
+
 struct Entries {
   Offsets offsets;
   // Which row of the dense operand each entry reads. Null means the row at its own position.
@@ -56,10 +68,9 @@ struct Entries {
     return {unfinished_row, lesser(greater(start, point - unfinished_row), offsets.entries)};
   }
 
-  // The span's first row, if it ends there but began in an earlier one. Otherwise -1.
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t cut_row(const Span& span) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE FirstRow first_row(const Span& span) const {
     const auto [row, entry] = span.begin;
-    return row < span.end.row && offsets.start_of(row) < entry ? row : -1;
+    return {row, row < span.end.row && offsets.start_of(row) < entry};
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t source(int64_t entry) const {

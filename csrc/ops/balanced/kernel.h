@@ -41,13 +41,15 @@ struct ReduceArgs {
   Winners winners;      // only with kSum
   void* out;
 
-  // Scratch, for the rows that spans cut. Each span leaves Entries::cut_row() and two rows of
-  // states: its head, which is its part of that row, and its tail, which is what follows its last
-  // finished row. The bundles' rows come after those.
-  int64_t* cut_rows;
+  // Scratch, for the rows that spans cut. Each span leaves its FirstRow and two rows of
+  // states: its head, which is its part of that row if it is cut, and its tail, which is what
+  // follows its last finished row. The bundles' rows come after those.
+  FirstRow* first_rows;
   void* states;
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t bundles() const { return entries.spans() / kBundle; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t bundles() const {
+    return (entries.spans() - 1) / kBundle;
+  }
   [[nodiscard]] int64_t state_count() const { return (2 * entries.spans() + bundles()) * width; }
 
   template <typename State>
@@ -85,11 +87,21 @@ void with_reducer(const ReduceArgs& args, const Visit& visit) {
   }
 }
 
+// The loads of a batch are all under way at once: few threads come here, so latency is all of the
+// cost.
 template <typename Reducer, typename State>
 TORCH_EXT_HOST_DEVICE State merge_strided(State total, const State* first, int64_t count,
                                           int64_t stride) {
-  TORCH_EXT_UNROLL_BY(8)
-  for (int64_t i = 0; i < count; ++i) total = Reducer::merge(total, first[i * stride]);
+  constexpr int kBatch = 16;
+  TORCH_EXT_UNROLL_BY(1)
+  for (; count > 0; count -= kBatch) {
+    State batch[kBatch];
+    TORCH_EXT_UNROLL
+    for (int i = 0; i < kBatch; ++i) batch[i] = first[lesser<int64_t>(i, count - 1) * stride];
+    TORCH_EXT_UNROLL
+    for (int i = 0; i < kBatch; ++i) total = i < count ? Reducer::merge(total, batch[i]) : total;
+    if (count > kBatch) first += kBatch * stride;
+  }
   return total;
 }
 
@@ -98,34 +110,44 @@ TORCH_EXT_HOST_DEVICE State merge_strided(State total, const State* first, int64
 template <typename Reducer>
 TORCH_EXT_HOST_DEVICE void merge_bundle(const ReduceArgs& args, int64_t bundle, int64_t feature) {
   using State = typename Reducer::State;
-  // Only a bundle inside one row is used, and this shows most of the others.
-  if (args.cut_rows[bundle * args.kBundle + 1] >= 0) return;
-  args.bundle<State>(bundle)[feature] =
-      merge_strided<Reducer>(Reducer::identity(), args.tail<State>(bundle * args.kBundle) + feature,
-                             args.kBundle, 2 * args.width);
+  const int64_t first = bundle * args.kBundle;
+  // Only a bundle inside one row is used.
+  if (args.first_rows[first + 1].row() != args.first_rows[first + args.kBundle].row()) return;
+  args.bundle<State>(bundle)[feature] = merge_strided<Reducer>(
+      Reducer::identity(), args.tail<State>(first) + feature, args.kBundle, 2 * args.width);
+}
+
+// The tails of spans [begin, end), by the bundle where it can.
+template <typename Reducer, typename State = typename Reducer::State>
+TORCH_EXT_HOST_DEVICE State merge_tails(const ReduceArgs& args, int64_t begin, int64_t end,
+                                        int64_t feature) {
+  constexpr int64_t kBundle = ReduceArgs::kBundle;
+  const int64_t bundled_begin = lesser(ceil_div(begin, kBundle) * kBundle, end);
+  const int64_t bundled_end = greater(end / kBundle * kBundle, bundled_begin);
+  State total = merge_strided<Reducer>(Reducer::identity(), args.tail<State>(begin) + feature,
+                                       bundled_begin - begin, 2 * args.width);
+  total = merge_strided<Reducer>(total, args.bundle<State>(bundled_begin / kBundle) + feature,
+                                 (bundled_end - bundled_begin) / kBundle, args.width);
+  return merge_strided<Reducer>(total, args.tail<State>(bundled_end) + feature, end - bundled_end,
+                                2 * args.width);
 }
 
 template <typename Reducer>
 TORCH_EXT_HOST_DEVICE void join_cut_row(const ReduceArgs& args, const Reducer& reducer,
                                         int64_t span, int64_t feature) {
   using State = typename Reducer::State;
-  constexpr int64_t kBundle = ReduceArgs::kBundle;
-  const int64_t row = args.cut_rows[span];
-  if (row < 0) return;
+  const FirstRow first_row = args.first_rows[span];
+  if (span == 0 || !first_row.is_cut()) return;
+  const State head = args.head<State>(span)[feature];
+  State before = args.tail<State>(span - 1)[feature];
+  const int64_t row = first_row.row();
   const Range range = args.entries.offsets.of(row);
-  const int64_t first = lesser((range.begin + row) / args.entries.span_length, span);
-  const int64_t bundled_begin = lesser(ceil_div(first, kBundle) * kBundle, span);
-  const int64_t bundled_end = greater(span / kBundle * kBundle, bundled_begin);
-
-  State total = merge_strided<Reducer>(Reducer::identity(), args.tail<State>(first) + feature,
-                                       bundled_begin - first, 2 * args.width);
-  total = merge_strided<Reducer>(total, args.bundle<State>(bundled_begin / kBundle) + feature,
-                                 (bundled_end - bundled_begin) / kBundle, args.width);
-  total = merge_strided<Reducer>(total, args.tail<State>(bundled_end) + feature, span - bundled_end,
-                                 2 * args.width);
-  total = Reducer::merge(total, args.head<State>(span)[feature]);
+  const int64_t start = range.begin + row;
+  if (start < (span - 1) * args.entries.span_length) {
+    before = merge_tails<Reducer>(args, start / args.entries.span_length, span, feature);
+  }
   static_cast<typename Reducer::Out*>(args.out)[row * args.width + feature] =
-      reducer.finish(total, range.size());
+      reducer.finish(Reducer::merge(before, head), range.size());
 }
 
 // out[id, f] = combine(by_row[row, f], by_source[source, f]), and 0 for an entry in no row.
@@ -187,8 +209,9 @@ struct DotArgs {
   void* out;
 };
 
-// For the GPU that the stream is on, with rows of this many bytes.
-int64_t span_length(const Offsets& offsets, int64_t row_bytes, StreamHandle stream);
+// For the GPU that the stream is on. A reduction's scratch depends on it; the other two launchers
+// choose their own.
+int64_t span_length(const ReduceArgs& args, StreamHandle stream);
 
 void launch_reduce(const ReduceArgs& args, StreamHandle stream);
 void launch_map(const MapArgs& args, StreamHandle stream);

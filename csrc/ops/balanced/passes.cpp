@@ -44,11 +44,7 @@ struct HandedOver {
                .source_count = source_count,
                .ids = index_array(tensors.ids)};
     const int64_t row_bytes = std::max<int64_t>(row_width(worked_on) * worked_on.element_size(), 1);
-    on_device_of(
-        any.indptr, [&] { entries.span_length = cpu::span_length(row_bytes); },
-        [&](auto stream) {
-          entries.span_length = span_length(entries.offsets, row_bytes, stream);
-        });
+    entries.span_length = cpu::span_length(row_bytes);
     winners = {static_cast<const uint32_t*>(const_data_or_null(tensors.winners)),
                any.winners_by_source};
   }
@@ -138,6 +134,9 @@ void reduce_rows(const OpChecks& check, const EntryTensors& entries, Reduction r
                   .winners = handed.winners,
                   .out = out.mutable_data_ptr()};
 
+  on_device_of(
+      out, [] {}, [&](auto stream) { args.entries.span_length = span_length(args, stream); });
+
   int64_t state_words = 0;
   TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, with_reducer<T>(args, [&](auto reducer, auto) {
                              state_words = ceil_div(args.state_count() * sizeof(reducer.identity()),
@@ -146,7 +145,8 @@ void reduce_rows(const OpChecks& check, const EntryTensors& entries, Reduction r
   const Tensor scratch =
       at::empty({state_words + args.entries.spans()}, x.options().dtype(at::kLong));
   args.states = scratch.mutable_data_ptr();
-  args.cut_rows = scratch.mutable_data_ptr<int64_t>() + state_words;
+  static_assert(sizeof(FirstRow) == sizeof(int64_t));
+  args.first_rows = reinterpret_cast<FirstRow*>(scratch.mutable_data_ptr<int64_t>() + state_words);
   on_device_of(
       out, [&] { TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, reduce_on_cpu<T>(args)); },
       [&](auto stream) { launch_reduce(args, stream); });

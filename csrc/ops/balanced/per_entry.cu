@@ -9,16 +9,22 @@ namespace {
 template <typename OnTile>
 __device__ void for_each_tile(const Entries& entries, const Groups& groups, const Divisor& spans,
                               const OnTile& on_tile) {
-  for (const int64_t item : grid_stride_of_warp(spans.value() * groups.passes)) {
-    const int64_t pass = spans.divide(item);
+  for_each_span(spans, groups, [&](int64_t span, int64_t pass) {
     // Backwards, to start on what the pass before this one left in the cache.
-    Walk walk(entries, (pass + 1) * spans.value() - 1 - item,
-              [](int64_t /*row*/, unsigned /*empty*/) {});
+    Walk walk(entries, spans.value() - 1 - span, [](int64_t /*row*/, unsigned /*empty*/) {});
     walk.mark_every_entry();
     walk.for_each_tile(
         false, [](int64_t /*first_id*/, const auto& /*ids*/) {},
         [&](const Tile& tile) { on_tile(tile, walk.span().begin.row, pass); });
-  }
+  });
+}
+
+template <typename Args, typename... More>
+void launch_walk(void (*kernel)(Args, Groups, Divisor, More...), Args args, const Groups& groups,
+                 StreamHandle stream, More... more) {
+  args.entries.span_length = span_length(kernel, args.entries.offsets, groups);
+  launch(kernel, walk_policy(args.entries, groups), stream, args, groups,
+         Divisor(args.entries.spans()), more...);
 }
 
 // Neighbouring groups take neighbouring entries, so that stores coalesce however narrow a row is.
@@ -69,8 +75,8 @@ void map(const MapArgs& args, StreamHandle stream) {
   const Groups groups(args.width / (in_packs ? kPackSize<T> : 1));
   with_combiner<T>(args, [&](auto combiner) {
     using Combiner = decltype(combiner);
-    launch(in_packs ? map_kernel<T, kPackSize<T>, Combiner> : map_kernel<T, 1, Combiner>,
-           walk_policy(args.entries, groups), stream, args, groups, Divisor(args.entries.spans()));
+    launch_walk(in_packs ? map_kernel<T, kPackSize<T>, Combiner> : map_kernel<T, 1, Combiner>, args,
+                groups, stream);
   });
 }
 
@@ -88,8 +94,8 @@ __device__ void multiply_run(const DotArgs& args, const Tile& tile, int first, i
   Pack<T, N> of_source[kRun];
   TORCH_EXT_UNROLL
   for (int k = 0; k < kRun; ++k) of_source[k] = load_pack<T, N>(b[sources.at[k]]);
-  auto of_row = load_pack<T, N>(a[row(0)]);
-  const auto add = [&](int k) {
+  const auto of_first_row = load_pack<T, N>(a[row(0)]);
+  const auto multiply = [&](int k, const Pack<T, N>& of_row) {
     uint32_t id = 0;
     auto winners = Pack<uint32_t, N>::of(id);
     if constexpr (HasWinners) {
@@ -106,16 +112,24 @@ __device__ void multiply_run(const DotArgs& args, const Tile& tile, int first, i
 
   if (__all_sync(kAllLanes, row(0) == row(kRun - 1) && first + kRun <= tile.count)) {
     TORCH_EXT_UNROLL
-    for (int k = 0; k < kRun; ++k) add(k);
+    for (int k = 0; k < kRun; ++k) multiply(k, of_first_row);
     return;
   }
-  // Few runs have more than two rows, so the last is loaded ahead too.
-  const auto of_last_row = load_pack<T, N>(a[row(kRun - 1)]);
+  // There are registers for the rows of half a run. The other half's wait in the cache.
+  constexpr int kHalf = kRun / 2;
   TORCH_EXT_UNROLL
-  for (int k = 0; k < kRun; ++k) {
-    if (k > 0 && row(k) != row(k - 1))
-      of_row = row(k) == row(kRun - 1) ? of_last_row : load_pack<T, N>(a[row(k)]);
-    add(k);
+  for (int k = kHalf; k < kRun; ++k) {
+    if (row(k) != row(k - 1)) prefetch_to_l1(a[row(k)]);
+  }
+  TORCH_EXT_UNROLL
+  for (int half = 0; half < kRun; half += kHalf) {
+    if (half > 0) __syncwarp();  // keeps the compiler from starting these loads early
+    Pack<T, N> of_row[kHalf];
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kHalf; ++k)
+      of_row[k] = half + k == 0 ? of_first_row : load_pack<T, N>(a[row(half + k)]);
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kHalf; ++k) multiply(half + k, of_row[k]);
   }
 }
 
@@ -161,8 +175,7 @@ __global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(!HasWinners))
           const int first = step + groups.own() * kRun;
           Accumulator<T> sums[kRun];
           Range own;
-          // A head takes several rounds only if it has the whole warp, and then a lane holds one
-          // sum.
+          // Only a head that has the whole warp takes several rounds, and a lane then has one sum.
           Accumulator<T> of_earlier_rounds = 0;
           int round = 0;
           do {
@@ -195,9 +208,8 @@ void dot(const DotArgs& args, StreamHandle stream) {
   const int64_t packs = args.head_width / (in_packs ? kPackSize<T> : 1);
   const int head_bits = index_bits(lesser<int64_t>(packs, kLanes));
   const Groups groups(args.heads << head_bits);
-  launch(in_packs ? dot_kernel<T, kPackSize<T>, HasWinners> : dot_kernel<T, 1, HasWinners>,
-         walk_policy(args.entries, groups), stream, args, groups, Divisor(args.entries.spans()),
-         head_bits);
+  launch_walk(in_packs ? dot_kernel<T, kPackSize<T>, HasWinners> : dot_kernel<T, 1, HasWinners>,
+              args, groups, stream, head_bits);
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ class SpanReduction {
     if constexpr (HasWinners) walk.mark_every_entry();
     span_ = walk.span();
     out_ = computed_once(rows_of_out(span_.begin.row));
-    if (lane_id() == 0 && feature_ == 0) args_.cut_rows[index_] = args_.entries.cut_row(span_);
+    if (lane_id() == 0 && feature_ == 0) args_.first_rows[index_] = args_.entries.first_row(span_);
     if (!walk.has_tail() && groups_.own() == 0) leave(args_.tail<State>(index_), identity());
 
     const bool stages_weights = args_.weights != nullptr && args_.heads == 1;
@@ -65,7 +65,7 @@ class SpanReduction {
 
  private:
   __device__ static Term* staged_weights() {
-    __shared__ Pack<Term, kTileSize> of_each_warp[kWalkBlock / kLanes];
+    __shared__ Pack<Term, kTileSize> of_each_warp[kWarpsPerBlock];
     return of_each_warp[threadIdx.x / kLanes].at;
   }
 
@@ -223,12 +223,9 @@ __global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(std::is_same_v
                                                                   !HasWinners))
     reduce_kernel(TORCH_EXT_GRID_CONSTANT const ReduceArgs args, const Reducer reducer,
                   const Groups groups, const Divisor spans, const Divisor head_width) {
-  for (const int64_t item : grid_stride_of_warp(spans.value() * groups.passes)) {
-    const int64_t pass = spans.divide(item);
-    SpanReduction<T, N, Reducer, HasWinners>(args, reducer, groups, head_width,
-                                             item - pass * spans.value(), pass)
-        .run();
-  }
+  for_each_span(spans, groups, [&](int64_t span, int64_t pass) {
+    SpanReduction<T, N, Reducer, HasWinners>(args, reducer, groups, head_width, span, pass).run();
+  });
   check_offsets(args.entries.offsets);
 }
 
@@ -248,39 +245,42 @@ __global__ void join_kernel(const ReduceArgs args, const Reducer reducer, const 
   }
 }
 
-template <typename T>
-void reduce(const ReduceArgs& args, StreamHandle stream) {
+// Calls visit(kernel, reducer, groups).
+template <typename T, typename Visit>
+void with_kernel(const ReduceArgs& args, const Visit& visit) {
   with_reducer<T>(args, [&](auto reducer, auto has_winners) {
     using Reducer = decltype(reducer);
     constexpr bool kHasWinners = decltype(has_winners)::value;
     const bool in_packs = are_in_packs<T>(args.head_width, args.x, args.winners.ids);
-    const Groups groups(args.width / (in_packs ? kPackSize<T> : 1));
-    const int64_t spans = args.entries.spans();
-    launch(in_packs ? reduce_kernel<T, kPackSize<T>, Reducer, kHasWinners>
-                    : reduce_kernel<T, 1, Reducer, kHasWinners>,
-           walk_policy(args.entries, groups), stream, args, reducer, groups, Divisor(spans),
-           Divisor(args.head_width));
-    if (spans == 1) return;
-    const Divisor width(args.width);
-    launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * args.width), stream, args, width);
-    launch(join_kernel<Reducer>, Vectorized(spans * args.width), stream, args, reducer, width);
+    visit(in_packs ? reduce_kernel<T, kPackSize<T>, Reducer, kHasWinners>
+                   : reduce_kernel<T, 1, Reducer, kHasWinners>,
+          reducer, Groups(args.width / (in_packs ? kPackSize<T> : 1)));
   });
 }
 
 }  // namespace
 
-int64_t span_length(const Offsets& offsets, int64_t row_bytes, StreamHandle /*stream*/) {
-  const int64_t packs = ceil_div(row_bytes, kPackBytes);
-  // Long enough to repay finding its ends, and short enough that the last ones leave no SM idle.
-  const int64_t longest = packs <= 2 ? kLongestSpan : kLongestSpan / 2;
-  const int64_t shortest = packs >= 4 ? 64 : kTileSize;
-  const int64_t work = (offsets.rows + offsets.entries) * ceil_div(packs, kLanes);
-  const int64_t length = int64_t{1} << index_bits(work / (resident_warps() / 2));
-  return lesser(greater(length, shortest), longest);
+int64_t span_length(const ReduceArgs& args, StreamHandle /*stream*/) {
+  int64_t length = 0;
+  const auto plan = [&](auto kernel, auto /*reducer*/, const Groups& groups) {
+    length = span_length(kernel, args.entries.offsets, groups);
+  };
+  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, with_kernel<T>(args, plan));
+  return length;
 }
 
 void launch_reduce(const ReduceArgs& args, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, reduce<T>(args, stream));
+  const auto run = [&](auto kernel, auto reducer, const Groups& groups) {
+    using Reducer = decltype(reducer);
+    const int64_t spans = args.entries.spans();
+    launch(kernel, walk_policy(args.entries, groups), stream, args, reducer, groups, Divisor(spans),
+           Divisor(args.head_width));
+    if (spans == 1) return;
+    const Divisor width(args.width);
+    launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * args.width), stream, args, width);
+    launch(join_kernel<Reducer>, Vectorized(spans * args.width), stream, args, reducer, width);
+  };
+  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, with_kernel<T>(args, run));
 }
 
 }  // namespace torch_ext::ops

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "ops/balanced/entries.h"
+#include "ops/common/bits.h"
 #include "ops/common/fast_math.h"
 #include "torch_ext/kernel/dispatch.h"
 
@@ -118,7 +119,8 @@ struct Exponentials {
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) {
     const Term decay = exp_up_to_0(-std::abs(a.max - b.max));
     const bool keeps_a = a.max >= b.max;
-    return {keeps_a ? a.max : b.max, (keeps_a ? a.sum : b.sum) + decay * (keeps_a ? b.sum : a.sum)};
+    return {pick(keeps_a, a.max, b.max),
+            pick(keeps_a, a.sum, b.sum) + decay * pick(keeps_a, b.sum, a.sum)};
   }
   TORCH_EXT_HOST_DEVICE static State lift(Term score, uint32_t /*id*/) { return {score, 1}; }
 

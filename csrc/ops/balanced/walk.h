@@ -17,10 +17,11 @@ namespace torch_ext::ops {
 inline constexpr int kRun = 8;
 inline constexpr int kTileSize = kLanes * kRun;
 inline constexpr int kLongestSpan = 8 * kTileSize;
-inline constexpr int kWalkBlock = 128;
+inline constexpr int kWarpsPerBlock = 4;
+inline constexpr int kWalkBlock = kWarpsPerBlock * kLanes;
 
-// How many blocks to fit on an SM, which sets the registers that a kernel may have: as few as it
-// takes without spilling. A lean kernel only multiplies and adds.
+// How many blocks to fit on an SM, which sets the registers that a kernel may have: about as few as
+// it takes not to spill. A lean kernel only multiplies and adds.
 template <typename T, int N>
 constexpr int blocks_per_sm(bool is_lean) {
   if (sizeof(T) > sizeof(float)) return 4;
@@ -38,15 +39,39 @@ struct Groups {
       : lane_bits(index_bits(lesser<int64_t>(packs, kLanes))), passes(ceil_div(packs, kLanes)) {}
 
   [[nodiscard]] __device__ int lanes() const { return 1 << lane_bits; }
-  [[nodiscard]] __device__ int count() const { return kLanes >> lane_bits; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int count() const { return kLanes >> lane_bits; }
   [[nodiscard]] __device__ int own() const { return lane_id() >> lane_bits; }
   [[nodiscard]] __device__ int64_t pack(int64_t pass) const {
     return pass * kLanes + (lane_id() & (lanes() - 1));
   }
 };
 
+// As long as can be, since each is a search and a cut, and then shortened to fill whole waves of
+// the kernel's warps: in a last wave that is not full, SMs stand idle for the time of a span.
+inline int64_t span_length(Kernel kernel, const Offsets& offsets, const Groups& groups) {
+  const int64_t warps =
+      detail::PlacedKernel(kernel).fullest({.block = kWalkBlock}).grid * kWarpsPerBlock;
+  const int64_t length = offsets.rows + offsets.entries;
+  const int64_t waves = ceil_div(ceil_div(length, kLongestSpan) * groups.passes, warps);
+  const int64_t spans = greater<int64_t>(waves * warps / groups.passes, 1);
+  return greater<int64_t>(ceil_div(length, spans), greater(groups.count() * kRun, 64));
+}
+
 inline Vectorized walk_policy(const Entries& entries, const Groups& groups) {
   return Vectorized(entries.spans() * groups.passes * kLanes).block_range(kWalkBlock, kWalkBlock);
+}
+
+// Calls visit(span, pass) on this warp's share of the work. The loop is over blocks, which keeps it
+// in uniform registers.
+template <typename Visit>
+__device__ void for_each_span(const Divisor& spans, const Groups& groups, const Visit& visit) {
+  const int64_t items = spans.value() * groups.passes;
+  for (unsigned block = blockIdx.x; int64_t{block} * kWarpsPerBlock < items; block += gridDim.x) {
+    const int64_t item = int64_t{block} * kWarpsPerBlock + threadIdx.x / kLanes;
+    if (item >= items) continue;
+    const int64_t pass = spans.divide(item);
+    visit(item - pass * spans.value(), pass);
+  }
 }
 
 // Whether every row of these tensors is whole aligned packs.
@@ -113,11 +138,8 @@ class Walk {
       : entries_(entries), shared_(of_this_warp()) {
     const int64_t point = index * entries.span_length;
     const Range near = entries.rows_near(point);
-    const int64_t finished =
-        narrow_together([&](int64_t i) { return entries.finish_of(near.begin + i); }, near.size(),
-                        point + 1, point + 1)
-            .begin;
-    begin_ = entries.cursor(near.begin + finished, point);
+    const auto is_finished = [&](int64_t row) { return entries.finish_of(row) <= point; };
+    begin_ = entries.cursor(partition_together(near, is_finished), point);
     mark_rows(point + entries.span_length, on_empty_rows);
   }
 
@@ -188,7 +210,7 @@ class Walk {
   };
 
   __device__ static Shared& of_this_warp() {
-    __shared__ Shared of_each_warp[kWalkBlock / kLanes];
+    __shared__ Shared of_each_warp[kWarpsPerBlock];
     return of_each_warp[threadIdx.x / kLanes];
   }
 
@@ -196,9 +218,8 @@ class Walk {
   template <typename OnEmptyRows>
   __device__ void mark_rows(int64_t end_point, const OnEmptyRows& on_empty_rows) {
     // Whole tiles, since the slots after the span's end are read too.
-    const int slots = greater(static_cast<int>(entries_.span_length), kTileSize);
-    for (int i = lane_id() * kRun; i < slots; i += kTileSize) {
-      store_pack(shared_.marks + i, Pack<uint16_t, kRun>::of(0));
+    for (int tile = 0; tile < static_cast<int>(entries_.span_length); tile += kTileSize) {
+      store_pack(shared_.marks + tile + lane_id() * kRun, Pack<uint16_t, kRun>::of(0));
     }
     __syncwarp();
     // Rows and entries count from the span's first from here on, in 32 bits.
@@ -293,10 +314,17 @@ class Walk {
   bool has_tail_ = false;
 };
 
-// A walk only steps around bad offsets. This reports them.
+// A walk only steps around bad offsets. This reports them. A warp takes a tile of rows, so that few
+// warps wait for these loads, and only once.
 __device__ inline void check_offsets(const Offsets& offsets) {
-  TORCH_EXT_UNROLL_BY(1)
-  for (const int64_t row : grid_stride(offsets.rows)) static_cast<void>(offsets.of(row));
+  for (const int64_t tile : Tiles<kRun>::of_warp(offsets.rows)) {
+    const auto row = [&](int k) { return lesser(tile + k * kLanes + lane_id(), offsets.rows - 1); };
+    bool are_valid = true;
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kRun; ++k) are_valid &= offsets.is_valid(offsets.unchecked(row(k)));
+    TORCH_EXT_UNROLL_BY(1)
+    for (int k = 0; k < kRun && !are_valid; ++k) static_cast<void>(offsets.of(row(k)));
+  }
 }
 
 // For passes that write a row of `out` for each entry.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "torch_ext/platform.h"
 
@@ -46,6 +47,19 @@ TORCH_EXT_HOST_DEVICE Position advance_if(bool condition, Position position, Pos
   return position;
 #else
   return position + (step & -static_cast<Position>(condition));
+#endif
+}
+
+// `condition ? a : b` on the bits. A host compiler would branch between floats, which costs a
+// misprediction and keeps the loop from vectorising.
+template <typename Float>
+TORCH_EXT_HOST_DEVICE Float pick(bool condition, Float a, Float b) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  return condition ? a : b;
+#else
+  using Bits = std::conditional_t<sizeof(Float) == sizeof(uint32_t), uint32_t, uint64_t>;
+  const Bits mask = -static_cast<Bits>(condition);
+  return bit_cast<Float>((bit_cast<Bits>(a) & mask) | (bit_cast<Bits>(b) & ~mask));
 #endif
 }
 

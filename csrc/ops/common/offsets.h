@@ -30,15 +30,23 @@ struct Offsets {
     return lesser(greater<int64_t>(indptr[row], 0), entries);
   }
 
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Range unchecked(int64_t row) const {
+    return {indptr[row], indptr[row + 1]};
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_valid(const Range& range) const {
+    return range.begin >= 0 && range.begin <= range.end && range.end <= entries;
+  }
+
   // The entries of a row that exists. Empty if its offsets are bad.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Range of(int64_t row) const {
-    const Range range{indptr[row], indptr[row + 1]};
-    const bool is_valid =
-        TORCH_EXT_EXPECT(range.begin >= 0 && range.begin <= range.end && range.end <= entries,
+    const Range range = unchecked(row);
+    const bool holds =
+        TORCH_EXT_EXPECT(is_valid(range),
                          "torch_ext: indptr gives row %lld the entries %lld to %lld, which is not "
                          "a range within the %lld entries",
                          row, range.begin, range.end, entries);
-    return is_valid ? range : Range{};
+    return holds ? range : Range{};
   }
 };
 

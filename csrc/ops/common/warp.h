@@ -32,26 +32,24 @@ __device__ T shuffle(const T& value, int lane) {
   return bit_cast<T>(words);
 }
 
+__device__ inline void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
+}
+
 __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-// A range of the ascending keys, with all before it below `low` and none after it below `high`. The
-// lanes of a warp probe together, for as long as that cuts it short.
-template <typename KeyAt>
-__device__ Range narrow_together(const KeyAt& key_at, int64_t count, int64_t low, int64_t high) {
-  Range range{0, count};
+// partition_point() with the lanes of a warp probing together. All get the answer.
+template <typename IsBefore>
+__device__ int64_t partition_together(Range range, const IsBefore& is_before) {
   while (range.size() > 0) {
-    const int64_t step = (range.size() + kLanes - 1) / kLanes;
+    const int64_t step = ceil_div(range.size(), kLanes);
     const int64_t probe = range.begin + (lane_id() + 1) * step - 1;
-    const int64_t key = probe < range.end ? key_at(probe) : high;
-    const int below_low = __popc(__ballot_sync(kAllLanes, key < low));
-    const int below_high = __popc(__ballot_sync(kAllLanes, key < high));
-    range = {range.begin + below_low * step,
-             lesser(range.begin + (below_high + 1) * step - 1, range.end)};
-    if (step == 1 || below_high - below_low >= kLanes / 8) break;
+    range.begin += step * __popc(__ballot_sync(kAllLanes, probe < range.end && is_before(probe)));
+    range.end = lesser(range.begin + step - 1, range.end);
   }
-  return range;
+  return range.begin;
 }
 
 }  // namespace torch_ext::ops
