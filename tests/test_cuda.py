@@ -28,6 +28,22 @@ def test_graph_replay_sees_new_inputs(op, n):
         op.assert_equal(result, call(op.reference))
 
 
+@pytest.mark.slow
+def test_the_first_calls_of_a_process_can_be_captured():
+    # They load kernels, ask for occupancy, and opt in to more than 48 KB of shared memory.
+    script = """
+import torch, torch_ext
+keys, queries = torch.arange(30_000).int().cuda(), torch.randint(30_000, (2**22,)).int().cuda()
+ones, graph = torch.ones(29_999).cuda(), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    found, sums = torch_ext.lower_bound(keys, queries), torch_ext.segment_reduce(ones, keys)
+graph.replay()
+print(found.int().equal(queries), sums.equal(ones))
+"""
+    done = python("-c", script)
+    assert done.stdout.split() == ["True", "True"], done.stderr
+
+
 @every_op
 def test_runs_in_order_on_the_current_stream(op):
     for _ in range(4):
@@ -82,6 +98,8 @@ def test_a_device_that_is_not_current(op):
         ("segment_gather(t(5.0, 6), t(0, 2, 1), 2)", "gives row 1 the entries 2 to 1"),
         ("segment_softmax(t(5.0, 6), t(0, 2), edge_ids=t(0, 2))", "entry 1 refers to row 2"),
         ("index_to_ptr(t(0, 5, 1), 3)", "index[1] is 5, out of range for 3 rows"),
+        ("index_to_ptr(torch.arange(3 << 20).cuda(), (3 << 20) - 1)", "index[3145727] is 3145727"),
+        ("index_to_ptr(torch.arange(-1, 3 << 20).cuda(), 3 << 20)", "index[0] is -1"),
         ("ptr_to_index(t(0, 3), 2)", "indptr[1] is 3, and must be from 0 to the size, 2"),
         ("CSR.from_coo(t(1), t(0), (2, 1)).sample_negative_cols(t(0, 1))", "row 1 is full"),
     ],

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import references
 import torch
@@ -10,6 +12,7 @@ LENGTHS = {
     "about one a row": lambda: torch.randint(3, (1_500_000,)),
     "long rows": lambda: torch.randint(5000, (700,)),
     "power law": lambda: (torch.rand(50_000) ** -1.2).clamp(max=10**6).long() - 1,
+    "giant rows among gaps": lambda: torch.tensor([700_001, 9, 300_000] + [0] * 5000).repeat(3),
     "one huge row": lambda: torch.tensor([3, 3_000_001, 0, 2]),
     "a million empty rows": lambda: torch.zeros(10**6).index_fill(0, torch.tensor([5, 777_777]), 9),
 }
@@ -40,6 +43,24 @@ def test_rows_of_any_length(name, dtype, device):
 def test_a_bad_value_is_named(function, keys, message):
     with pytest.raises(IndexError, match=message):
         function(torch.tensor(keys), 3)
+
+
+@pytest.mark.parametrize("position", [1, 77, 2**16, 2**17 - 1])
+def test_the_cpu_checks_every_id(position):
+    index = torch.arange(2**17) + 1
+    index[position] -= 2
+    with pytest.raises(IndexError, match=rf"must ascend, but index\[{position}\]"):
+        torch_ext.index_to_ptr(index, 2**18)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_every_size_near_a_power_of_two(dtype, device):
+    sizes = [max(2**bits + step, 1) for bits in [0, 2, 5, 6, 10, 11, 15] for step in [-1, 0, 1]]
+    for rows, size in product(sizes, sizes):
+        index = torch.randint(rows, (size,), dtype=dtype).sort().values
+        indptr = references.index_to_ptr(index, rows)
+        assert_same(torch_ext.index_to_ptr(index.to(device), rows), indptr)
+        assert_same(torch_ext.ptr_to_index(indptr.to(device), size), index)
 
 
 def test_int32_that_cannot_hold_the_answer_is_refused(device):

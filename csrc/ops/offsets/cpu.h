@@ -10,7 +10,28 @@ namespace torch_ext::ops::cpu {
 // Keys [begin, end).
 template <typename Index>
 void check_keys(const CountArgs& args, int64_t begin, int64_t end) {
+  const auto* keys = static_cast<const Index*>(args.keys);
+  if (begin == end) return;
+  // If they ascend, the two ends vouch for the rest. This loop has no exit, so it vectorises.
+  Index descents = 0;
+  for (int64_t i = begin + 1; i < end; ++i) descents |= static_cast<Index>(keys[i] < keys[i - 1]);
+  if (descents == 0 && args.is_in_range(keys[end - 1])) end = begin + 1;
   for (int64_t i = begin; i < end; ++i) args.check_key<Index>(i);
+}
+
+// The first key from `first` on that is not below `limit`. It is usually near, so this looks at a
+// stretch without a branch, and doubles the distance from there.
+template <typename Index>
+int64_t skip_below(const Index* keys, int64_t first, int64_t count, int64_t limit) {
+  constexpr int kStretch = 32;
+  int64_t reach = kStretch;
+  if (first + kStretch <= count) {
+    int below = 0;
+    for (int i = 0; i < kStretch; ++i) below += keys[first + i] < static_cast<Index>(limit);
+    if (below < kStretch) return first + below;
+  }
+  while (first + reach < count && keys[first + reach] < limit) reach *= 2;
+  return std::lower_bound(keys + first, keys + std::min(first + reach, count), limit) - keys;
 }
 
 // Outputs [begin, end), a run of equal ones at a time. The keys have been checked.
@@ -20,7 +41,7 @@ void count(const CountArgs& args, int64_t begin, int64_t end) {
   auto* out = static_cast<Index*>(args.out);
   int64_t below = std::lower_bound(keys, keys + args.key_count, args.limit(begin)) - keys;
   while (begin < end) {
-    while (below < args.key_count && keys[below] < args.limit(begin)) ++below;
+    below = skip_below(keys, below, args.key_count, args.limit(begin));
     const int64_t run_end =
         below == args.key_count ? end : std::min(end, keys[below] + 1 - args.limit(0));
     std::fill(out + begin, out + run_end, static_cast<Index>(args.result(below)));

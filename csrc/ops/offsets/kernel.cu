@@ -1,23 +1,17 @@
+// A warp takes consecutive outputs and narrows the keys down to theirs, so neither a long row nor
+// many empty ones cost extra. It then bisects those keys, or reads them all if they are few.
 #include "ops/offsets/kernel.h"
 
-#include "ops/common/bits.h"
-#include "ops/common/warp.h"
-#include "torch_ext/algorithm/elementwise.h"
-#include "torch_ext/kernel/access.h"
-#include "torch_ext/kernel/bisect.h"
+#include "ops/offsets/chunks.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
 namespace {
 
 constexpr int kBlock = 128;
-constexpr int kMostPerWarp = 1024;
+constexpr int kMostPerWarp = 2048;
 constexpr int kMostKeysRead = 4096;
 constexpr int kInFlight = 8;
-constexpr int kLongestGap = 32;
-constexpr int kUnwritten = -1;
-
-using IdTiles = Tiles<kInFlight>;
 
 template <typename Index>
 __device__ void store_up_to(Index* out, const Pack<Index>& pack, int count) {
@@ -84,100 +78,100 @@ __device__ void count_by_marks(const CountArgs& args, const Range& outputs, cons
   }
 }
 
-struct CountPlan {
-  int64_t warps;
-  int64_t per_warp;    // outputs
-  bool keeps_written;  // skips a warp's kLanes outputs if none is kUnwritten
-  int64_t checked_keys;
-  int64_t checked_step;
-};
-
-// A warp takes consecutive outputs and narrows the keys down to theirs, so neither a long row nor
-// many empty ones cost extra. It reads all of those keys if they are few, and otherwise bisects.
-template <typename Index>
-__global__ void count_kernel(const CountArgs args, const CountPlan plan) {
-  __shared__ Pack<uint32_t, kMostPerWarp> marks[kBlock / kLanes];
-  const auto key_at = [&](int64_t i) {
-    return load_read_only(static_cast<const Index*>(args.keys) + i);
-  };
-  auto* out = static_cast<Index*>(args.out);
-  for (const int64_t warp : grid_stride_of_warp(plan.warps)) {
-    const Range outputs{warp * plan.per_warp, lesser((warp + 1) * plan.per_warp, args.out_count)};
-    const int64_t own = outputs.begin + lane_id();
-    if (plan.keeps_written && __all_sync(kAllLanes, own >= outputs.end || out[own] != kUnwritten))
-      continue;
-    const Range near = narrow_together(key_at, args.key_count, args.limit(outputs.begin),
-                                       args.limit(outputs.end - 1));
-    if (near.size() <= kMostKeysRead) {
-      count_by_marks<Index>(args, outputs, near, marks[threadIdx.x / kLanes].at);
-      __syncwarp();
-      continue;
-    }
-    for (int64_t i = own; i < outputs.end; i += kLanes) {
-      const auto is_below = [&](int64_t k) { return key_at(k) < args.limit(i); };
-      out[i] = args.result(static_cast<Index>(partition_point(near.begin, near.end, is_below)));
-    }
-  }
+template <int SideBySide, typename Index>
+__device__ void count_by_bisection(const CountArgs& args, const Range& outputs,
+                                   const Chunks<Index>& chunks) {
+  Index* out = static_cast<Index*>(args.out) + outputs.begin;
+  const auto low = static_cast<Index>(args.limit(outputs.begin));
+  const auto length = static_cast<int>(outputs.size());
   TORCH_EXT_UNROLL_BY(1)
-  for (const int64_t i : grid_stride(plan.checked_keys))
-    args.check_key<Index>(i * plan.checked_step);
-  if (blockIdx.x == 0 && threadIdx.x == 0 && args.key_count > 0) {
-    args.check_key<Index>(args.key_count - 1);
+  for (int round = 0; round < length; round += kLanes * SideBySide) {
+    const auto own = [&](int k) { return round + k * kLanes + lane_id(); };
+    Pack<Index, SideBySide> limits;
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < SideBySide; ++k) limits.at[k] = low + lesser(own(k), length - 1);
+    const auto counts = chunks.count_below(limits);
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < SideBySide; ++k) {
+      if (own(k) < length) out[own(k)] = args.result(static_cast<Index>(counts.at[k]));
+    }
   }
 }
 
-// Where rows are short, a search would touch all the ids anyway, and out of order. So they are read
-// in order, and each that starts a row writes its offset. That leaves long gaps unwritten.
+// For outputs that no key lies among.
 template <typename Index>
-__global__ void write_row_starts_kernel(const CountArgs args) {
-  const auto* all = static_cast<const Index*>(args.keys);
-  const auto rows = static_cast<Index>(args.out_count - 1);
-  for (const int64_t tile : IdTiles::of_warp(args.key_count - 1)) {
-    // The last tile overlaps the one before it, so that every tile is whole.
-    const int64_t first = lesser(tile, args.key_count - 1 - IdTiles::kItems);
-    if (load_read_only(all + first) == load_read_only(all + first + IdTiles::kItems)) continue;
-    const Index* ids = computed_once(all + first + lane_id());
-    unsigned changes = 0;
-    TORCH_EXT_UNROLL
-    for (int k = 0; k < kInFlight; ++k) {
-      if (load_read_only(ids + k * kLanes) != load_read_only(ids + k * kLanes + 1))
-        changes |= 1U << k;
-    }
-    for (; changes != 0; changes &= changes - 1) {
-      const int at = trailing_zeros(changes) * kLanes + 1;
-      const Index before = load_read_only(ids + at - 1);
-      const Index row = load_read_only(ids + at);
-      const auto position = static_cast<Index>(first + lane_id() + at);
-      if (before < 0 || row < before || row >= rows) {
-        args.check_key<Index>(position);
-      } else if (row - before <= kLongestGap) {
-        Index* out = static_cast<Index*>(args.out) + row;
-        TORCH_EXT_UNROLL_BY(1)
-        for (auto gap = static_cast<int>(row - before); gap > 0; --gap) *out-- = position;
+__device__ void fill_with(const CountArgs& args, const Range& outputs, int64_t count) {
+  constexpr int kPack = kPackSize<Index>;
+  Index* out = static_cast<Index*>(args.out) + outputs.begin;
+  const auto length = static_cast<int>(outputs.size());
+  const auto results = Pack<Index>::of(args.result(static_cast<Index>(count)));
+  TORCH_EXT_UNROLL_BY(1)
+  for (int i = lane_id() * kPack; i < length; i += kLanes * kPack)
+    store_up_to(out + i, results, length - i);
+}
+
+struct CountPlan {
+  int per_warp;     // outputs: one, or whole packs
+  int64_t checked;  // keys, from the last to the first
+  int64_t checked_step;
+};
+
+// The kind is a constant, since ids are only bisected, which takes half the registers.
+template <typename Index, CountArgs::Keys Kind>
+__global__ void __launch_bounds__(kBlock, Kind == CountArgs::Keys::kRowIds ? 12 : 7)
+    count_kernel(CountArgs args, const CountPlan plan) {
+  args.kind = Kind;
+  for (const int64_t first : detail::warp_stride(args.out_count, plan.per_warp)) {
+    const Range outputs{first, lesser(first + plan.per_warp, args.out_count)};
+    const Chunks<Index> chunks(static_cast<const Index*>(args.keys), args.key_count,
+                               args.limit(outputs.begin), args.limit(outputs.end - 1));
+    const Range near = chunks.near();
+    if (near.size() == 0) {
+      fill_with<Index>(args, outputs, near.begin);
+    } else if constexpr (Kind == CountArgs::Keys::kRowIds) {
+      // Among short, even rows the searches touch every key, and two a lane would overflow L2.
+      if (near.size() >= 4 * plan.per_warp && !chunks.has_flat_chunk()) {
+        count_by_bisection<1>(args, outputs, chunks);
+      } else {
+        count_by_bisection<2>(args, outputs, chunks);
       }
+    } else if (near.size() <= kMostKeysRead) {
+      __shared__ Pack<uint32_t, kMostPerWarp> marks[kBlock / kLanes];
+      count_by_marks<Index>(args, outputs, near, marks[threadIdx.x / kLanes].at);
+      __syncwarp();
+    } else {
+      count_by_bisection<2 * kPackSize<Index>>(args, outputs, chunks);
     }
   }
+  TORCH_EXT_UNROLL_BY(1)
+  for (const int64_t i : grid_stride(plan.checked))
+    args.check_key<Index>(greater<int64_t>(args.key_count - 1 - i * plan.checked_step, 0));
+}
+
+// Enough outputs to repay the narrowing, but not so many that their keys are no longer few.
+int outputs_per_warp(const CountArgs& args) {
+  const int64_t to_fill_the_gpu = args.out_count / resident_warps();
+  if (to_fill_the_gpu == 0 && args.key_count / kLanes > args.out_count) return 1;
+  const int64_t to_keep_keys_few = args.out_count / ceil_div(args.key_count + 1, kMostKeysRead / 2);
+  // A handful of keys takes no narrowing, and stores go fastest in short stretches.
+  int64_t most = args.key_count < kLanes ? kMostPerWarp / 4 : kMostPerWarp;
+  if (args.kind == CountArgs::Keys::kRowIds) most = args.key_count > 4 * args.out_count ? 64 : 256;
+  const int64_t wanted = lesser(to_fill_the_gpu, to_keep_keys_few);
+  return static_cast<int>(lesser((wanted / kLanes + 1) * kLanes, most));
 }
 
 template <typename Index>
 void count(const CountArgs& args, StreamHandle stream) {
-  // Of long rows most ids are never read, and checking them all would triple the time.
-  const bool has_many_ids = args.kind == CountArgs::Keys::kRowIds && args.key_count > 1 << 20;
-  const int64_t checked = has_many_ids ? 1 << 12 : args.key_count;
-  const bool has_short_rows = has_many_ids && args.key_count / 64 <= args.out_count;
-  if (has_short_rows) {
-    fill(stream, args.out_count, kUnwritten, static_cast<Index*>(args.out));
-    launch(write_row_starts_kernel<Index>, IdTiles::policy(args.key_count), stream, args);
-  }
-  // Enough outputs to repay the narrowing, but not so many that their keys are no longer few.
-  const int64_t wanted = lesser(args.out_count / ceil_div(args.key_count + 1, kMostKeysRead / 2),
-                                args.out_count / resident_warps());
-  const int64_t per_warp =
-      has_short_rows ? kLanes : lesser<int64_t>((wanted / kLanes + 1) * kLanes, kMostPerWarp);
-  const CountPlan plan{ceil_div(args.out_count, per_warp), per_warp, has_short_rows, checked,
-                       has_many_ids ? args.key_count / checked : 1};
-  const int64_t threads = greater(plan.warps * kLanes, ceil_div(checked, 2));
-  launch(count_kernel<Index>, Vectorized(threads).block_range(kBlock, kBlock), stream, args, plan);
+  using Keys = CountArgs::Keys;
+  // A search reads few of the ids, and checking them all would triple its time.
+  const bool has_many_ids = args.kind == Keys::kRowIds && args.key_count > 1 << 20;
+  const int64_t step = has_many_ids ? args.key_count >> 12 : 1;
+  const CountPlan plan{outputs_per_warp(args), ceil_div(args.key_count + step - 1, step), step};
+  const int64_t threads =
+      greater(ceil_div(args.out_count, plan.per_warp) * kLanes, ceil_div(plan.checked, 2));
+  launch(args.kind == Keys::kRowIds ? count_kernel<Index, Keys::kRowIds>
+                                    : count_kernel<Index, Keys::kOffsets>,
+         Vectorized(threads).block_range(kBlock, kBlock), stream, args, plan);
 }
 
 }  // namespace

@@ -30,19 +30,23 @@ struct CountArgs {
     return keys_below == 0 || keys_below == static_cast<Index>(key_count) ? 0 : keys_below - 1;
   }
 
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_in_range(int64_t key) const {
+    return key >= 0 && key <= (kind == Keys::kOffsets ? out_count : out_count - 2);
+  }
+
   template <typename Index>
   TORCH_EXT_HOST_DEVICE void check_key(int64_t i) const {
     const int64_t key = static_cast<const Index*>(keys)[i];
     const int64_t least = i == 0 ? 0 : static_cast<const Index*>(keys)[i - 1];
     if (kind == Keys::kOffsets) {
       static_cast<void>(TORCH_EXT_EXPECT(
-          key >= least && key <= out_count,
+          key >= least && is_in_range(key),
           "torch_ext.ptr_to_index: indptr[%lld] is %lld, and must be from %lld to the size, %lld",
           i, key, least, out_count));
       return;
     }
     static_cast<void>(
-        TORCH_EXT_EXPECT(key >= 0 && key < out_count - 1,
+        TORCH_EXT_EXPECT(is_in_range(key),
                          "torch_ext.index_to_ptr: index[%lld] is %lld, out of range for %lld rows",
                          i, key, out_count - 1) &&
         TORCH_EXT_EXPECT(key >= least,

@@ -4,6 +4,7 @@
 #include "binding/checks.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
+#include "ops/common/simd.h"
 #include "ops/offsets/cpu.h"
 #include "ops/offsets/kernel.h"
 
@@ -31,11 +32,14 @@ Tensor count(const OpChecks& check, CountArgs::Keys kind, const Tensor& any_keys
                        .out_count = out.numel()};
   const auto on_cpu = [&] {
     at::parallel_for(0, args.key_count, kStreamingGrain, [&](int64_t begin, int64_t end) {
-      TORCH_EXT_DISPATCH_INDEX(args.dtype, Index, cpu::check_keys<Index>(args, begin, end));
+      TORCH_EXT_DISPATCH_INDEX(args.dtype, Index, cpu::with_wide_vectors([&] {
+                                 cpu::check_keys<Index>(args, begin, end);
+                               }));
     });
     const int64_t grain = args.key_count < kStreamingGrain ? kStreamingGrain : 1;
     at::parallel_for(0, args.out_count, grain, [&](int64_t begin, int64_t end) {
-      TORCH_EXT_DISPATCH_INDEX(args.dtype, Index, cpu::count<Index>(args, begin, end));
+      TORCH_EXT_DISPATCH_INDEX(
+          args.dtype, Index, cpu::with_wide_vectors([&] { cpu::count<Index>(args, begin, end); }));
     });
   };
   on_device_of(out, on_cpu, [&](auto stream) { launch_count(args, stream); });
