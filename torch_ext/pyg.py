@@ -169,7 +169,8 @@ class GATConv(_OwnMessagePassing, nn.GATConv):  # type: ignore[misc]
         return_attention_weights: bool | None = None,
     ) -> Any:
         source, target = (x, x) if isinstance(x, Tensor) else x
-        needs_edges = return_attention_weights or (
+        # PyG 2.6 returns the weights for False too.
+        needs_edges = return_attention_weights is not None or (
             edge_attr is not None and self.edge_dim is not None
         )
         if needs_edges or _reduction(self, nn.GATConv, edge_index, x) != "sum":
