@@ -145,3 +145,11 @@ def test_all_finite_takes_few_launches():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         assert torch_ext.all_finite(tensors)
     assert sum("list_kernel" in event.name for event in profile.events()) == 4
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.float32, torch.float64], ids=str)
+def test_fill_of_unaligned_elements(dtype):
+    memory = bytearray(2 + 999 * dtype.itemsize)
+    tensor = torch.frombuffer(memory, dtype=dtype, count=999, offset=1)
+    assert torch_ext.fill_(tensor, -3).tolist() == [-3] * 999
+    assert (memory[0], memory[-1]) == (0, 0)
