@@ -100,6 +100,7 @@ def test_a_device_that_is_not_current(op):
         ("index_to_ptr(t(0, 5, 1), 3)", "index[1] is 5, out of range for 3 rows"),
         ("index_to_ptr(torch.arange(3 << 20).cuda(), (3 << 20) - 1)", "index[3145727] is 3145727"),
         ("index_to_ptr(torch.arange(-1, 3 << 20).cuda(), 3 << 20)", "index[0] is -1"),
+        ("index_to_ptr(torch.arange(999_983).repeat(2).cuda(), 10**6)", "index must ascend"),
         ("ptr_to_index(t(0, 3), 2)", "indptr[1] is 3, and must be from 0 to the size, 2"),
         ("CSR.from_coo(t(1), t(0), (2, 1)).sample_negative_cols(t(0, 1))", "row 1 is full"),
     ],

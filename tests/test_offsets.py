@@ -63,6 +63,16 @@ def test_every_size_near_a_power_of_two(dtype, device):
         assert_same(torch_ext.ptr_to_index(indptr.to(device), size), index)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("rows", [3, 5000, 3_000_000])
+def test_enough_entries_for_the_longest_tiles(rows, dtype):
+    index = (torch.rand(40_000_003, device="cuda") ** 3 * (rows - 1)).to(dtype).sort().values
+    indptr = torch.searchsorted(index, torch.arange(rows + 1, device="cuda").to(dtype)).to(dtype)
+    assert torch_ext.index_to_ptr(index, rows).equal(indptr)
+    assert torch_ext.ptr_to_index(indptr, len(index)).equal(index)
+
+
 def test_int32_that_cannot_hold_the_answer_is_refused(device):
     many = torch.zeros(1, dtype=torch.int32, device=device).expand(2**31)
     with pytest.raises(RuntimeError, match="int32 cannot count to 2147483648; pass int64"):

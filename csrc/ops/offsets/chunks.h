@@ -21,11 +21,13 @@ class Chunks {
   __device__ Chunks(const Index* keys, int64_t count, Index low, Index high)
       : keys_(keys), count_(static_cast<Position>(count)), shift_(index_bits(count / kLanes + 1)) {
     for (int chunks = kLanes;;) {
+      // The last chunk is known to reach `high`. Its lane and the later ones say so without a load.
       const Position last = start_of(lane_id() + 1) - 1;
       sample_ = lane_id() < chunks - 1 && last < count_ ? load_read_only(keys_ + last) : high;
       first_ = __popc(__ballot_sync(kAllLanes, sample_ < low));
       spanned_ = __popc(__ballot_sync(kAllLanes, sample_ < high)) - first_ + 1;
       if (spanned_ > kLanes / 2 || shift_ == 0) return;
+      // As many halvings of each spanned chunk as there are lanes for.
       const int finer = lesser(shift_, __clz(spanned_ - 1) - __clz(kLanes - 1));
       begin_ = start_of(first_);
       shift_ -= finer;

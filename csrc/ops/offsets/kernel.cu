@@ -112,15 +112,14 @@ __device__ void fill_with(const CountArgs& args, const Range& outputs, int64_t c
 
 struct CountPlan {
   int per_warp;     // outputs: one, or whole packs
-  int64_t checked;  // keys, from the last to the first
+  int64_t checked;  // keys, with the first and the last among them
   int64_t checked_step;
 };
 
-// The kind is a constant, since ids are only bisected, which takes half the registers.
+// A kernel for each kind, since ids are only bisected, which takes far fewer registers.
 template <typename Index, CountArgs::Keys Kind>
-__global__ void __launch_bounds__(kBlock, Kind == CountArgs::Keys::kRowIds ? 12 : 7)
-    count_kernel(CountArgs args, const CountPlan plan) {
-  args.kind = Kind;
+__global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, const CountPlan plan) {
+  args.kind = Kind;  // so that every test of it folds away
   for (const int64_t first : detail::warp_stride(args.out_count, plan.per_warp)) {
     const Range outputs{first, lesser(first + plan.per_warp, args.out_count)};
     const Chunks<Index> chunks(static_cast<const Index*>(args.keys), args.key_count,
@@ -129,7 +128,8 @@ __global__ void __launch_bounds__(kBlock, Kind == CountArgs::Keys::kRowIds ? 12 
     if (near.size() == 0) {
       fill_with<Index>(args, outputs, near.begin);
     } else if constexpr (Kind == CountArgs::Keys::kRowIds) {
-      // Among short, even rows the searches touch every key, and two a lane would overflow L2.
+      // Among even rows of a few ids or more, the searches touch every sector, and more than once.
+      // With two under way in each lane, L2 would not hold them in between.
       if (near.size() >= 4 * plan.per_warp && !chunks.has_flat_chunk()) {
         count_by_bisection<1>(args, outputs, chunks);
       } else {
@@ -145,7 +145,7 @@ __global__ void __launch_bounds__(kBlock, Kind == CountArgs::Keys::kRowIds ? 12 
   }
   TORCH_EXT_UNROLL_BY(1)
   for (const int64_t i : grid_stride(plan.checked))
-    args.check_key<Index>(greater<int64_t>(args.key_count - 1 - i * plan.checked_step, 0));
+    args.check_key<Index>(lesser(i * plan.checked_step, args.key_count - 1), plan.checked_step);
 }
 
 // Enough outputs to repay the narrowing, but not so many that their keys are no longer few.
@@ -155,7 +155,10 @@ int outputs_per_warp(const CountArgs& args) {
   const int64_t to_keep_keys_few = args.out_count / ceil_div(args.key_count + 1, kMostKeysRead / 2);
   // A handful of keys takes no narrowing, and stores go fastest in short stretches.
   int64_t most = args.key_count < kLanes ? kMostPerWarp / 4 : kMostPerWarp;
-  if (args.kind == CountArgs::Keys::kRowIds) most = args.key_count > 4 * args.out_count ? 64 : 256;
+  // Ids are bisected, two outputs a lane. Where they are sparse that is short, so a warp repeats
+  // it.
+  if (args.kind == CountArgs::Keys::kRowIds)
+    most = args.key_count > 4 * args.out_count ? 2 * kLanes : 8 * kLanes;
   const int64_t wanted = lesser(to_fill_the_gpu, to_keep_keys_few);
   return static_cast<int>(lesser((wanted / kLanes + 1) * kLanes, most));
 }

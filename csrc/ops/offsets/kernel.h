@@ -34,10 +34,12 @@ struct CountArgs {
     return key >= 0 && key <= (kind == Keys::kOffsets ? out_count : out_count - 2);
   }
 
+  // Against its range, and the key that is `step` before it.
   template <typename Index>
-  TORCH_EXT_HOST_DEVICE void check_key(int64_t i) const {
+  TORCH_EXT_HOST_DEVICE void check_key(int64_t i, int64_t step = 1) const {
     const int64_t key = static_cast<const Index*>(keys)[i];
-    const int64_t least = i == 0 ? 0 : static_cast<const Index*>(keys)[i - 1];
+    const int64_t least =
+        i == 0 ? 0 : static_cast<const Index*>(keys)[greater<int64_t>(i - step, 0)];
     if (kind == Keys::kOffsets) {
       static_cast<void>(TORCH_EXT_EXPECT(
           key >= least && is_in_range(key),
