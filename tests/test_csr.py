@@ -243,7 +243,7 @@ def test_the_transpose_is_built_once_and_makes_no_cycle(device):
     [(False, [0, 1, 3], [2, 0, 1]), (True, [0, 2, 4], [0, 2, 0, 1])],
 )
 def test_distinct_leaves_out_entries_in_no_row(add_diagonal, indptr, indices, device):
-    given = [torch.tensor(x, device=device) for x in ([2, 4, 7], [1, 2, 2, 2, 0, 1, 1, 1, 2])]
+    given = [torch.tensor(x, device=device) for x in ([2, 4, 7], [-1, 2, 2, 2, 0, 1, 1, 1, 9])]
     for _ in range(2):  # The result's padding is such entries too.
         given = torch.ops.torch_ext.csr_distinct(*given, 3, add_diagonal)
         assert given[0].tolist() == indptr

@@ -113,13 +113,13 @@ std::tuple<Tensor, Tensor, Tensor> csr_sort(const Tensor& row, const Tensor& col
   return {at::empty_symint({num_rows + 1}, order.options()), sorted.col, order};
 }
 
-// The entries that lie in no row are put in one more.
+// The entries that lie in no row are put in one more, at column 0.
 Coo with_row_for_strays(const Tensor& indptr, const Tensor& indices, const c10::SymInt& num_cols) {
   const Coo cells = Coo::from_csr(indptr, indices, num_cols);
   const Tensor position = at::arange(indices.numel(), cells.row.options());
   const Tensor is_stray = position.lt(indptr[0]).logical_or_(position.ge(indptr[-1]));
-  return {cells.row.masked_fill_(is_stray, cells.num_rows.expect_int()), cells.col,
-          cells.num_rows + 1, num_cols};
+  return {cells.row.masked_fill_(is_stray, cells.num_rows.expect_int()),
+          cells.col.masked_fill(is_stray, 0), cells.num_rows + 1, num_cols};
 }
 
 Coo with_diagonal(const Coo& cells, int64_t length) {
@@ -157,7 +157,7 @@ std::tuple<Tensor, Tensor> csr_distinct(const Tensor& indptr, const Tensor& indi
   before.cumsum_(0, before.scalar_type());
   // If there are strays, the last slot is padding.
   const Tensor slots = before.slice(0, 1).sub(1).masked_fill_(is_stray, room.expect_int() - 1);
-  const Tensor cols = cells.col.to(of_cols).masked_fill(is_stray, 0);
+  const Tensor cols = cells.col.to(of_cols);
   return {before.index_select(0, starts),
           at::zeros_like(cols, at::MemoryFormat::Contiguous).index_put_({slots}, cols)};
 }
