@@ -167,7 +167,9 @@ def _read_npz(path: Path) -> tuple[Any, Any, Any]:
         if "format" not in arrays:
             raise ValueError(f"expected arrays named row and col, found {arrays.files}")
         if "indptr" in arrays:
-            _check_offsets("indptr", arrays["indptr"], len(arrays["indices"]))
+            # SciPy may save spare room after the entries.
+            used = arrays["indices"][: arrays["indptr"].max(initial=0)]
+            _check_offsets("indptr", arrays["indptr"], len(used))
     matrix = scipy.sparse.load_npz(path).tocoo()
     return matrix.row, matrix.col, matrix.shape
 

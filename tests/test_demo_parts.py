@@ -25,6 +25,9 @@ WRITERS = {
         path, row=ROW[:, None] * 1.0, col=COL.astype(">u2"), shape=[3, 4]
     ),
     "csr.npz": lambda path: scipy.sparse.save_npz(path, MATRIX.tocsr()),
+    "spare.npz": lambda path: np.savez(
+        path, format="csr", shape=[3, 4], indptr=[0, 1, 2, 3], indices=[3, 1, 0, 9], data=[1] * 4
+    ),
     "coo.npz": lambda path: scipy.sparse.save_npz(path, MATRIX),
     "a.mtx": lambda path: scipy.io.mmwrite(path, MATRIX),
     "dense.mtx": lambda path: scipy.io.mmwrite(path, MATRIX.toarray()),
