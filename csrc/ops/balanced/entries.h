@@ -2,7 +2,7 @@
 //
 // Think of all entries in a line, with one more step after each row. A span is a fixed length of
 // that line. So a giant row is shared by many spans, a million empty ones are too, and where the
-// cuts fall depends on nothing but the input: not on threads, and not on timing.
+// cuts fall depends on the input and that length: not on threads, and not on timing.
 #pragma once
 
 #include <cstdint>

@@ -111,7 +111,7 @@ template <typename Reducer>
 TORCH_EXT_HOST_DEVICE void merge_bundle(const ReduceArgs& args, int64_t bundle, int64_t feature) {
   using State = typename Reducer::State;
   const int64_t first = bundle * args.kBundle;
-  // Only a bundle inside one row is used.
+  // Only a bundle whose tails are all of one row is used. A tail is of the next span's first row.
   if (args.first_rows[first + 1].row() != args.first_rows[first + args.kBundle].row()) return;
   args.bundle<State>(bundle)[feature] = merge_strided<Reducer>(
       Reducer::identity(), args.tail<State>(first) + feature, args.kBundle, 2 * args.width);
@@ -138,6 +138,7 @@ TORCH_EXT_HOST_DEVICE void join_cut_row(const ReduceArgs& args, const Reducer& r
   using State = typename Reducer::State;
   const FirstRow first_row = args.first_rows[span];
   if (span == 0 || !first_row.is_cut()) return;
+  // Most rows are cut once, so these two loads do not wait for the offsets.
   const State head = args.head<State>(span)[feature];
   State before = args.tail<State>(span - 1)[feature];
   const int64_t row = first_row.row();

@@ -44,7 +44,8 @@ struct HandedOver {
                .source_count = source_count,
                .ids = index_array(tensors.ids)};
     const int64_t row_bytes = std::max<int64_t>(row_width(worked_on) * worked_on.element_size(), 1);
-    entries.span_length = cpu::span_length(row_bytes);
+    // On a GPU it depends on the kernel, and is set with that.
+    entries.span_length = any.indptr.is_cpu() ? cpu::span_length(row_bytes) : 0;
     winners = {static_cast<const uint32_t*>(const_data_or_null(tensors.winners)),
                any.winners_by_source};
   }
