@@ -139,3 +139,13 @@ def test_a_csr_of_more_than_2_to_the_31_entries():
     cell = torch.tensor(1, device="cuda")
     assert csr.find(cell, cell) == 2**31 + 3
     assert csr.spmm(torch.tensor([2.0**-31, 7, 0], device="cuda")).tolist() == [1, 14]
+
+
+@pytest.mark.gpu
+def test_as_many_ids_as_int32_can_count():
+    size = 2**31 - 2
+    indptr = torch.tensor([0, 5, 5, size - 3, size], dtype=torch.int32, device="cuda")
+    index = torch_ext.ptr_to_index(indptr, size)
+    assert index[[4, 5, 2**30, -4, -3]].tolist() == [0, 2, 2, 2, 3]
+    assert torch_ext.index_to_ptr(index, 4).equal(indptr)
+    assert torch_ext.index_to_ptr(index, 10**5).equal(indptr[torch.arange(10**5 + 1).clamp(max=4)])

@@ -128,9 +128,11 @@ __global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, const Cou
     if (near.size() == 0) {
       fill_with<Index>(args, outputs, near.begin);
     } else if constexpr (Kind == CountArgs::Keys::kRowIds) {
-      // Among even rows of a few ids or more, the searches touch every sector, and more than once.
+      // Among even rows that are fairly short, the searches touch most sectors more than once.
       // With two under way in each lane, L2 would not hold them in between.
-      if (near.size() >= 4 * plan.per_warp && !chunks.has_flat_chunk()) {
+      const bool is_fairly_short =
+          near.size() >= 4 * plan.per_warp && near.size() <= 1024 * plan.per_warp;
+      if (is_fairly_short && !chunks.has_flat_chunk()) {
         count_by_bisection<1>(args, outputs, chunks);
       } else {
         count_by_bisection<2>(args, outputs, chunks);
