@@ -219,7 +219,7 @@ class Walk {
   __device__ void mark_rows(int64_t end_point, const OnEmptyRows& on_empty_rows) {
     // Whole tiles, since the slots after the span's end are read too.
     for (int tile = 0; tile < static_cast<int>(entries_.span_length); tile += kTileSize) {
-      store_pack(shared_.marks + tile + lane_id() * kRun, Pack<uint16_t, kRun>::of(0));
+      store_pack(&shared_.marks[tile + lane_id() * kRun], Pack<uint16_t, kRun>::of(0));
     }
     __syncwarp();
     // Rows and entries count from the span's first from here on, in 32 bits.
@@ -318,7 +318,9 @@ class Walk {
 // warps wait for these loads, and only once.
 __device__ inline void check_offsets(const Offsets& offsets) {
   for (const int64_t tile : Tiles<kRun>::of_warp(offsets.rows)) {
-    const auto row = [&](int k) { return lesser(tile + k * kLanes + lane_id(), offsets.rows - 1); };
+    const auto row = [&](int k) {
+      return lesser(tile + (k * kLanes + lane_id()), offsets.rows - 1);
+    };
     bool are_valid = true;
     TORCH_EXT_UNROLL
     for (int k = 0; k < kRun; ++k) are_valid &= offsets.is_valid(offsets.unchecked(row(k)));

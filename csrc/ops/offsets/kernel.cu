@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, const Cou
       // Among even rows that are fairly short, the searches touch most sectors more than once.
       // With two under way in each lane, L2 would not hold them in between.
       const bool is_fairly_short =
-          near.size() >= 4 * plan.per_warp && near.size() <= 1024 * plan.per_warp;
+          near.size() >= 4 * outputs.size() && near.size() <= 1024 * outputs.size();
       if (is_fairly_short && !chunks.has_flat_chunk()) {
         count_by_bisection<1>(args, outputs, chunks);
       } else {
