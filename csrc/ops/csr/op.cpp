@@ -146,7 +146,9 @@ std::tuple<Tensor, Tensor> csr_distinct(const Tensor& indptr, const Tensor& indi
 
   Coo cells = with_row_for_strays(indptr, indices, num_cols);
   if (add_diagonal) cells = with_diagonal(cells, added.expect_int());
-  const Tensor starts = add_diagonal ? cells.indptr().slice(0, 0, -1) : indptr;
+  // Bad offsets have been reported, and must not trip torch's own assert too.
+  const Tensor starts = add_diagonal ? cells.indptr().slice(0, 0, -1)
+                                     : indptr.to(at::kLong).clamp(0, room.expect_int());
   const Tensor is_stray = cells.row.eq(num_rows.expect_int());
   const auto changes = [](const Tensor& ids) { return ids.slice(0, 1).ne(ids.slice(0, 0, -1)); };
   // before[i] is the number of distinct cells among the first i.
