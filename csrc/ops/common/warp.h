@@ -18,11 +18,6 @@ inline int64_t resident_warps() {
   return int64_t{device.sm_count} * device.max_threads_per_sm / kLanes;
 }
 
-// This warp's share of [0, count).
-__device__ inline StridedRange grid_stride_of_warp(int64_t count) {
-  return detail::warp_stride(count, 1);
-}
-
 // The value of another lane, counted modulo kLanes, for a type made of 4-byte words.
 template <typename T>
 __device__ T shuffle(const T& value, int lane) {
