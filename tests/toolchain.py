@@ -1,5 +1,6 @@
 """Runs compilers and other programs for the tests."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -43,6 +44,10 @@ def need(found, what):
             pytest.fail(f"needs {what}")
         pytest.skip(f"needs {what}", allow_module_level=True)
     return found
+
+
+def need_pyg():
+    need(importlib.util.find_spec("torch_geometric"), "PyG")
 
 
 def toolkit():
