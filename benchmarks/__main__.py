@@ -1,6 +1,7 @@
 """Times torch_ext beside its peers, after checking every result."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import torch
@@ -64,6 +65,11 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
+    try:
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=arguments.out).close()
+    except OSError as error:
+        parser.error(f"--out: cannot write to {arguments.out}: {error.strerror}")
     if arguments.shrink is None:
         arguments.shrink = 0 if arguments.device == "cuda" else 4
     return arguments

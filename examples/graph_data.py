@@ -1,7 +1,6 @@
 """Graphs for the examples: read from a file, or generated."""
 
 import bz2
-import codecs
 import gzip
 import io
 from dataclasses import dataclass
@@ -175,16 +174,14 @@ def _read_npz(path: Path) -> tuple[Any, Any, Any]:
 
 
 def _read_matrix_market(path: Path) -> tuple[Any, Any, Any]:
-    content = path.read_bytes()
-    if content.startswith(b"\x1f\x8b"):
-        content = gzip.decompress(content)
-    elif content.startswith(b"BZh"):
-        content = bz2.decompress(content)
-    # SciPy refuses what editors leave: byte-order marks, a blank first line, other white space.
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(f"{text}\n".encode())))
+    opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
+    # Only a comment can hold anything but ASCII.
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        text = io.StringIO(f"{file.read().strip()}\n")
+    try:
+        matrix = scipy.sparse.coo_array(scipy.io.mmread(text))
+    except ValueError as error:
+        raise ValueError(f"as Matrix Market in UTF-8, with plain spaces: {error}") from error
     return matrix.row, matrix.col, matrix.shape
 
 

@@ -10,11 +10,10 @@ import os
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph
-from options import add_run_options, chosen_device, positive_int
+from options import add_run_options, chosen_device, positive_int, writable_file
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 from tqdm import trange
@@ -185,7 +184,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--epochs", type=positive_int, default=10)
     parser.add_argument("--batch-size", type=positive_int, default=8192, help="over all processes")
     parser.add_argument("--width", type=positive_int, default=64, help="of an embedding")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write the embeddings there")
+    parser.add_argument(
+        "--save", type=writable_file, metavar="FILE", help="write the embeddings there"
+    )
     return parser.parse_args()
 
 

@@ -8,12 +8,11 @@ import copy
 import math
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from graph_data import GraphError, LabelledGraph, generate_topics, read_labelled_graph
-from options import add_run_options, chosen_device, positive_int
+from options import add_run_options, chosen_device, positive_int, writable_file
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -151,7 +150,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--amp", action="store_true", help="use autocast, with bfloat16")
     parser.add_argument("--epochs", type=positive_int, help="at most (default: the model's own)")
     parser.add_argument("--runs", type=positive_int, default=1, help="each with the next seed")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write the last weights there")
+    parser.add_argument(
+        "--save", type=writable_file, metavar="FILE", help="write the last weights there"
+    )
     return parser.parse_args()
 
 

@@ -15,6 +15,19 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def writable_file(text: str) -> Path:
+    """So that a result is not lost after the training that made it."""
+    path = Path(text).expanduser()
+    try:
+        is_new = not path.exists()
+        path.open("ab").close()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot write {path}: {error.strerror}") from None
+    if is_new:
+        path.resolve().unlink(missing_ok=True)
+    return path
+
+
 def add_run_options(parser: argparse.ArgumentParser, graph_formats: str) -> None:
     parser.add_argument(
         "--graph", type=Path, metavar="FILE", help=f"{graph_formats} (default: generate one)"
