@@ -8,19 +8,23 @@ endif
 export PATH := $(abspath $(dir $(shell command -v $(PYTHON) || echo $(PYTHON)))):$(PATH)
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-.PHONY: demo test bench build lint format clean
+.PHONY: demo test bench build build-here lint format clean
 
-demo: needs-demo build
+# The import compiles, and no more than the demo needs.
+demo: needs-demo needs-build
 	$(PYTHON) examples/link_prediction.py $(ARGS)
 
-test: needs-test build
+test: needs-test build-here
 	$(PYTHON) -m pytest $(ARGS)
 
-bench: needs-test build
+bench: needs-test build-here
 	$(PYTHON) -m benchmarks $(ARGS)
 
 build: needs-build
 	$(PYTHON) setup.py --quiet build_ext --inplace
+
+build-here: needs-build
+	$(PYTHON) setup.py --quiet build_ext --inplace --this-machine
 
 lint: needs-lint
 	ruff check .
@@ -37,8 +41,8 @@ format: needs-lint
 clean:
 	rm -rf build torch_ext/*.so
 
-CXX_FILES = $(shell find csrc tests examples benchmarks -name build -prune -o \
-	\( -name '*.h' -o -name '*.cpp' -o -name '*.cu' \) -print)
+CXX_FILES = $(shell find csrc tests examples benchmarks -path 'examples/*/build' -prune -o \
+	\( -name '[!.]*.h' -o -name '[!.]*.cpp' -o -name '[!.]*.cu' \) -print)
 
 # Installs only what is missing, so a complete environment needs neither pip nor a network.
 needs-%: | $(if $(filter .venv/bin/python,$(PYTHON)),.venv/bin/pip)

@@ -8,7 +8,7 @@ import importlib.util
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -33,9 +33,16 @@ class StageAfresh(build_py):
 
 
 class BuildAheadOfTime(build_ext):
+    user_options: ClassVar = [
+        *build_ext.user_options,
+        ("this-machine", None, "compile for no GPU that is neither present nor listed"),
+    ]
+    this_machine = False
+
     def build_extension(self, extension: Extension) -> None:
+        library = Path(self.get_ext_fullpath(extension.name))
         try:
-            builder.build_ahead_of_time(ROOT / "build", Path(self.get_ext_fullpath(extension.name)))
+            builder.build_ahead_of_time(ROOT / "build/objects", library, bool(self.this_machine))
         except builder.BuildError as error:
             sys.exit(str(error))
 

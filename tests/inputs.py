@@ -1,5 +1,7 @@
 """Tensors for tests: random ones of every dtype, and the same values laid out awkwardly."""
 
+import contextlib
+
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -89,6 +91,43 @@ def padded(tensor):
 
 
 AWKWARD_FORMS = [strided, at_odd_offset, transposed, padded]
+
+
+class Wrapped(torch.Tensor):
+    """A tensor subclass that has no memory of its own, as PyG's EdgeIndex has none."""
+
+    @staticmethod
+    def __new__(cls, inner):
+        like = {"dtype": inner.dtype, "device": inner.device, "strides": inner.stride()}
+        wrapped = torch.Tensor._make_wrapper_subclass(cls, inner.shape, **like)
+        wrapped.inner = inner
+        return wrapped
+
+    @classmethod
+    def __torch_dispatch__(cls, function, _types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(cls, lambda wrapped: wrapped.inner, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+class Labelled(torch.Tensor):
+    """One that has."""
+
+
+SUBCLASSES = {
+    "wrapper": Wrapped,
+    "plain": lambda tensor: tensor.as_subclass(Labelled),
+    "parameter": lambda tensor: torch.nn.Parameter(tensor, requires_grad=False),
+}
+
+
+@contextlib.contextmanager
+def poisoned_memory():
+    """Every new tensor, scratch included, starts as NaN or as the largest integer."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def outputs(result):

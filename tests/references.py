@@ -106,6 +106,28 @@ def csr_sort(row, col, num_rows, num_cols):
     return index_to_ptr(row[order], num_rows).int(), indices, order.int()
 
 
+def csr_of_edges(target, source, targets, sources, self_loops):
+    loops = torch.arange(min(targets, sources) if self_loops else 0)
+    row = torch.where((target == source) & self_loops, targets, target)
+    indptr, *rest = csr_sort(
+        torch.cat([row, loops]), torch.cat([source, loops]), targets + 1, sources
+    )
+    return indptr[:-1], *rest
+
+
+def group_index(index, size):
+    return csr_sort(index, torch.zeros_like(index), size, 1)[::2]
+
+
+def csr_transpose(indptr, indices, edge_ids, num_cols):
+    col = torch.full_like(indices, num_cols)
+    col[indptr[0] : indptr[-1]] = indices[indptr[0] : indptr[-1]]
+    offsets, row, order = csr_sort(
+        col, ptr_to_index(indptr, len(col)), num_cols + 1, len(indptr) - 1
+    )
+    return offsets[:-1], row, order if edge_ids is None else edge_ids[order]
+
+
 def csr_distinct(indptr, indices, num_cols, add_diagonal=False):
     rows = len(indptr) - 1
     cells = torch.stack([ptr_to_index(indptr, len(indices)).long(), indices.long()])
@@ -192,6 +214,13 @@ def segment_reduce(src, indptr, reduce="sum", *, edge_ids=None):
 
 def segment_gather(src, indptr, size, *, edge_ids=None):
     return _with_a_row_of_zeros(src)[_row_of_each_id(indptr, size, edge_ids)]
+
+
+def segment_centre(src, centres, indptr, *, edge_ids=None):
+    row = _row_of_each_id(indptr, len(src), edge_ids)
+    is_in_a_range = (row < len(centres)).view(-1, *[1] * (src.dim() - 1))
+    centred = src.double() - _with_a_row_of_zeros(centres.double())[row]
+    return torch.where(is_in_a_range, centred, 0).to(src.dtype)
 
 
 def segment_softmax(src, indptr, *, edge_ids=None):

@@ -9,6 +9,7 @@ from pathlib import Path
 BUILD = ["torch>=2.11,<2.15", "setuptools>=64", "ninja", "numpy"]
 DEMO = [*BUILD, "scipy", "tqdm"]
 TEST = [*DEMO, "hypothesis", "matplotlib", "pytest", "pytest-xdist", "torch_geometric"]
+TEST += ["onnxruntime", "onnxscript"]
 # Pinned, because each release formats and warns differently.
 LINT = [*TEST, "clang-format==22.1.*", "clang-tidy==22.1.*", "mypy==2.5.*", "ruff==0.17.*"]
 GROUPS = {"build": BUILD, "demo": DEMO, "test": TEST, "lint": LINT}
@@ -26,12 +27,10 @@ def install(requirements: list[str]) -> None:
 def nvcc_wheels() -> list[str]:
     """The extra `nvcc`, if the CUDA kernels are wanted and there is no toolkit for them."""
     sys.path.append(str(Path(__file__).resolve().parents[1] / "torch_ext"))
-    from _build import target, toolchain
+    from _build import gpus, target, toolchain
 
     try:
-        if target.why_cpu_only() or not (
-            target.listed_architectures() or target.gpu_architectures()
-        ):
+        if target.why_cpu_only() or not (target.listed_architectures() or gpus.gpu_architectures()):
             return []
         toolchain.find_toolkit()
     except target.BuildError:

@@ -16,14 +16,15 @@ case "${1:-}" in
     # Python leaks by design. The C++ runtime is preloaded so that exceptions can be intercepted.
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0 \
       LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
-      python -m pytest -q --capture=sys -m "not gpu and not slow" tests/test_{fuzz,csr,graph_ops}.py
+      python -m pytest -q --capture=sys -m "not gpu and not slow" \
+      tests/contract/test_{fuzz,transforms}.py tests/graph/test_csr.py tests/ops/test_graph_ops.py
     ;;
   gpu)
     # A device assert would end the process at the first bad value.
     NVCC_APPEND_FLAGS=-DTORCH_EXT_DETAIL_SURVIVE_FAILURES python setup.py --quiet build_ext --inplace
     # Torch's allocator would hide an overrun.
     TORCH_EXT_SURVIVES_FAILURES=1 PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-      compute-sanitizer --error-exitcode 1 python -m pytest -q -m gpu tests/test_fuzz.py
+      compute-sanitizer --error-exitcode 1 python -m pytest -q -m gpu tests/contract/test_fuzz.py
     ;;
   *)
     echo "usage: $0 cpu|gpu" >&2

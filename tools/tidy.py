@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.append("torch_ext")
-from _build import target, toolchain
+from _build import commands, target, toolchain
 
 TOOLKIT = None if target.why_cpu_only() else toolchain.find_toolkit()
 
@@ -20,12 +20,12 @@ def sources() -> list[Path]:
 
 def compiler_flags(source: Path) -> list[str]:
     flags = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-designated-field-initializers"]
-    flags += toolchain.include_flags(TOOLKIT)
+    flags += commands.include_flags(TOOLKIT)
     if TOOLKIT and source.suffix == ".cu":
         flags += ["-xcuda", f"--cuda-path={TOOLKIT}", "--cuda-gpu-arch=sm_90"]
         flags += ["--cuda-device-only", "-Wno-unknown-cuda-version"]
         # Clang's CUDA prelude wants cuRAND's headers, which a small toolkit lacks and torch brings.
-        system = [TOOLKIT / "include/cccl", *toolchain.TORCH.parent.glob("nvidia/*/include")]
+        system = [TOOLKIT / "include/cccl", *commands.TORCH.parent.glob("nvidia/*/include")]
         flags += [f"-isystem{folder}" for folder in system]
     return flags
 

@@ -3,15 +3,17 @@
 Each operator is also `torch.ops.torch_ext.<name>`. docs/operators.md is the reference.
 """
 
-from torch_ext import launch
-from torch_ext._csr import CSR
-from torch_ext._fill import fill_
+import sys
+
+from torch_ext import _ops, launch
+from torch_ext._graph.csr import CSR
 from torch_ext._library import built_with_cuda, get_include, get_library
-from torch_ext._lookup import csr_find, csr_lookup
-from torch_ext._offsets import index_to_ptr, ptr_to_index
-from torch_ext._predicates import all_finite, all_true
-from torch_ext._search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
-from torch_ext._segment import segment_gather, segment_reduce, segment_softmax
+from torch_ext._ops.fill import fill_
+from torch_ext._ops.lookup import csr_find, csr_lookup
+from torch_ext._ops.offsets import index_to_ptr, ptr_to_index
+from torch_ext._ops.predicates import all_finite, all_true
+from torch_ext._ops.search import binary_search, bucketize, lower_bound, searchsorted, upper_bound
+from torch_ext._ops.segment import segment_gather, segment_reduce, segment_softmax
 
 __all__ = [
     "CSR",
@@ -35,3 +37,10 @@ __all__ = [
     "segment_softmax",
     "upper_bound",
 ]
+
+# Pickles hold a function's module. This one stays when files move.
+for _name in set(__all__) - {"launch"}:
+    globals()[_name].__module__ = __name__
+# The first release's pickles name the files as they were.
+for _name in ["fill", "lookup", "offsets", "predicates", "search", "segment"]:
+    sys.modules[f"{__name__}._{_name}"] = getattr(_ops, _name)

@@ -1,10 +1,12 @@
 """Loads the compiled library, which registers `torch.ops.torch_ext`."""
 
 import platform
+from functools import partial
 
 import torch
 
-from torch_ext._build.library import find_or_build
+from torch_ext import _compat
+from torch_ext._build.library import compile_kernels, find_or_build
 from torch_ext._build.target import SOURCES, BuildError
 
 try:
@@ -22,6 +24,12 @@ except OSError as error:
     ) from None
 ops = torch.ops.torch_ext
 
+# What csrc/binding/python.h asks for.
+_SERVICES = torch.library.Library("_torch_ext_python", "IMPL", "CPU")
+_SERVICES.impl("compile_kernels", partial(compile_kernels, _PATH))
+_SERVICES.impl("size_in_exported_example", _compat.size_in_exported_example)
+_SERVICES.impl("transform_level", _compat.transform_level)
+
 
 def built_with_cuda() -> bool:
     """Whether this build has the CUDA kernels. Without them, a CUDA tensor raises."""
@@ -34,5 +42,9 @@ def get_include() -> str:
 
 
 def get_library() -> str:
-    """The library that is loaded. A C++ program on the same LibTorch can load it too."""
+    """The library that is loaded. A C++ program on the same LibTorch can load it too.
+
+    This first compiles any GPU kernels that are waiting for their first use.
+    """
+    compile_kernels(_PATH)
     return str(_PATH)

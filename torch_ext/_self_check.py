@@ -9,6 +9,7 @@ from torch import Tensor
 
 import torch_ext
 from torch_ext import CSR
+from torch_ext._library import ops
 
 Check = Callable[[], tuple[Any, Any]]
 ROWS, COLS = 60, 50
@@ -54,6 +55,11 @@ def _checks(device: str) -> dict[str, Check]:
         found |= stored[cells[0], csr().sample_negative_cols(cells[0])[:, 0]]
         return found, torch.zeros_like(found)
 
+    def grouped() -> tuple[Any, Any]:
+        by_edge = ops._csr_of_edges(row.flip(0), col.flip(0), ROWS, COLS, False)
+        found = [*by_edge[:2], ops._group_index(row.flip(0), ROWS)[0]]
+        return [array.long() for array in found], [indptr, col, indptr]
+
     ids = dense(torch.arange(len(row), device=device).flip(0), -1)
     return {
         "fill_": lambda: (torch_ext.fill_(x.clone(), 3), torch.full_like(x, 3)),
@@ -66,6 +72,8 @@ def _checks(device: str) -> dict[str, Check]:
         "bucketize": lambda: (torch_ext.bucketize(x, keys), torch.bucketize(x, keys)),
         "index_to_ptr": lambda: (torch_ext.index_to_ptr(row, ROWS), indptr),
         "ptr_to_index": lambda: (torch_ext.ptr_to_index(indptr, len(row)), row),
+        "sorting": lambda: (ops.csr_sort(row, col, ROWS, COLS)[1].long(), col),
+        "grouping": grouped,
         "CSR.find": lambda: (copy.deepcopy(reversed_csr()).find(*every_cell), ids),
         "CSR.with_hash_index": lambda: (reversed_csr().with_hash_index().find(*every_cell), ids),
         "CSR.lookup": both(lambda v: csr().lookup(v, *every_cell), dense, values),

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from torch_ext import _library  # noqa: F401 (registers the functions below)
+from torch_ext import _compat, _library  # noqa: F401 (registers the functions below)
 
 __all__ = [
     "A100",
@@ -81,7 +81,7 @@ def device_facts(device: torch.device | str | int | None = None) -> Device:
     """The limits of a real GPU, by default the current one."""
     if not torch.cuda.is_available():
         raise RuntimeError("there is no GPU; describe one, such as torch_ext.launch.H100")
-    index = torch.cuda._utils._get_device_index(device, optional=True)
+    index = _compat.gpu_index(device)
     return Device(**_layer.real_device(index))
 
 

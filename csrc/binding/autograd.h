@@ -1,54 +1,92 @@
-// What the ops that have gradients share. Their nodes are C++, which halves the cost of a call.
+// Derivatives, in the way of ATen's own ops, which is the one that torch.func and forward mode
+// accept. An op's Autograd kernel goes:
+//
+//   Recording recording(kScaleBackward, {x});
+//   Tensor out = recording.outputs_of([&] { return call_scale(x, by); });
+//   if (recording.has_tangent()) set_tangent(out, call_scale(tangent_of(x), by));
+//   if (recording.needs_backward()) recording.save({}, {by});
+//
+// Formulas call ops through the dispatcher and change no tensor in place. So they have derivatives
+// and batching rules themselves.
 #pragma once
 
-#include <torch/csrc/autograd/custom_function.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
-#include <optional>
-
-#include "binding/checks.h"
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <tuple>
+#include <vector>
 
 namespace torch_ext::ops {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
+using Tensors = std::vector<at::Tensor>;
 
-struct FloatArgument {
-  const char* name;
-  const at::Tensor& tensor;  // may be undefined
+// What save() was given.
+struct Saved {
+  Tensors tensors;
+  c10::ArrayRef<c10::IValue> constants;
+  // For each input, whether its gradient is wanted.
+  std::vector<bool> is_wanted;
 };
 
-// Node::apply(arguments...) if one of `floats` needs a gradient. A node costs microseconds, so any
-// other call is Node::call(arguments...), which goes through the dispatcher.
-template <typename Node, typename... Arguments>
-at::Tensor record(const char* op, std::initializer_list<FloatArgument> floats,
-                  const Arguments&... arguments) {
-  bool needs_node = false;
-  for (const auto& [name, tensor] : floats) {
-    if (!tensor.defined()) continue;
-    OpChecks(op).no_tangent(name, tensor);
-    needs_node |= tensor.requires_grad();
-  }
-  if (needs_node && c10::GradMode::is_enabled()) return Node::apply(arguments...);
-  const at::AutoDispatchBelowADInplaceOrView below;
-  return Node::call(arguments...);
-}
+// From a gradient for each output to one for each input. Of several outputs' gradients, all but one
+// may be undefined.
+struct Backward {
+  const char* name;
+  Tensors (*formula)(const Tensors& grads, const Saved& saved);
+};
 
-// A Node has call(), backward(), and save(context, result, arguments...).
-template <typename Node>
-struct GradientNode : torch::autograd::Function<Node> {
-  static constexpr bool is_traceable = true;
+class Recording {
+ public:
+  using TensorRefs = std::initializer_list<std::reference_wrapper<const at::Tensor>>;
 
-  template <typename... Arguments>
-  static at::Tensor forward(AutogradContext* context, const Arguments&... arguments) {
-    const at::AutoDispatchBelowADInplaceOrView below;
-    at::Tensor result = Node::call(arguments...);
-    Node::save(context, result, arguments...);
-    return result;
+  // `inputs` are the arguments that have a derivative. Any of them may be undefined.
+  Recording(const Backward& backward, TensorRefs inputs);
+  ~Recording();
+
+  [[nodiscard]] bool needs_backward() const { return node_ != nullptr; }
+  [[nodiscard]] bool has_tangent() const { return has_tangent_; }
+
+  // Runs the op, which returns a tensor or a tuple of them. Only floats get a history.
+  template <typename Call>
+  auto outputs_of(const Call& call) {
+    auto outputs = [&] {
+      const at::AutoDispatchBelowADInplaceOrView below;
+      return call();
+    }();
+    if constexpr (std::is_same_v<decltype(outputs), at::Tensor>) {
+      add_output(outputs);
+    } else {
+      std::apply([&](const auto&... each) { (add_output(each), ...); }, outputs);
+    }
+    return outputs;
   }
+
+  // Last, so that a saved output has its tangent. A tensor may be undefined.
+  void save(TensorRefs tensors, std::initializer_list<c10::IValue> constants = {});
 
  private:
-  GradientNode() = default;
-  friend Node;
+  // Only autograd.cpp sees PyTorch's nodes, whose headers are slow and differ between versions.
+  struct NodeHandle;
+
+  void add_output(const at::Tensor& output);
+
+  std::unique_ptr<NodeHandle> node_;
+  bool has_tangent_ = false;
 };
+
+// Both are undefined for an undefined tensor, and the first also for one without a tangent.
+at::Tensor tangent_of(const at::Tensor& tensor);
+at::Tensor primal_of(const at::Tensor& tensor);
+
+at::Tensor tangent_or_zeros(const at::Tensor& tensor);
+
+void set_tangent(const at::Tensor& output, const at::Tensor& tangent);
+
+// The sum of those that are defined.
+at::Tensor sum_of_terms(const at::Tensor& first, const at::Tensor& second);
 
 }  // namespace torch_ext::ops

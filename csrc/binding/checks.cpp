@@ -5,7 +5,8 @@
 
 #include <exception>
 
-#include "ops/common/cells.h"
+#include "binding/python.h"
+#include "core/cells.h"
 
 namespace torch_ext::ops {
 
@@ -13,6 +14,18 @@ using at::Tensor;
 
 std::string dtype_text(const Tensor& tensor) {
   return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
+at::ScalarType dtype_to_count(const c10::SymInt& count) {
+  // A guard would bound an exported size, which its caller may have declared free. The program
+  // calls the real op in any case, and that goes by the real count.
+  const auto known =
+      count.is_symbolic() ? python::size_in_exported_example(count) : count.maybe_as_int();
+  if (known) return *known < INT32_MAX ? at::kInt : at::kLong;
+  // A count that a trace cannot know is taken to fit int32, which is then checked at run time.
+  const bool fits =
+      !TORCH_GUARD_OR_FALSE(count.sym_ge(INT32_MAX)) && holds(count.sym_lt(INT32_MAX));
+  return fits ? at::kInt : at::kLong;
 }
 
 void OpChecks::dtype(const char* name, const Tensor& tensor, const DtypeSet& allowed) const {
@@ -109,11 +122,6 @@ void OpChecks::matrix_shape(const c10::SymInt& rows, const c10::SymInt& cols) co
   if (rows.is_symbolic() || cols.is_symbolic()) return;
   TORCH_EXT_REQUIRE(*this, cols.expect_int() <= max_cols(rows.expect_int()),
                     "a matrix may have at most 2**62 cells, got ", rows, " by ", cols);
-}
-
-void OpChecks::no_tangent(const char* name, const Tensor& tensor) const {
-  TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(/*level=*/0).defined(), "torch_ext.", op_, ": ",
-                              name, " has a tangent, and forward-mode autograd is not supported");
 }
 
 c10::SymDimVector OpChecks::broadcast_shape(const char* name, const Tensor& tensor,

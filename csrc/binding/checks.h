@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "ops/common/element.h"
+#include "core/element.h"
 
 #define TORCH_EXT_REQUIRE(checks, condition, ...) \
   TORCH_CHECK(condition, "torch_ext.", (checks).op(), ": ", __VA_ARGS__)
@@ -67,13 +67,8 @@ inline bool starts_with(c10::SymIntArrayRef shape, c10::SymIntArrayRef prefix) {
                     [](const c10::SymInt& a, const c10::SymInt& b) { return holds(a.sym_eq(b)); });
 }
 
-// The narrowest index dtype for `count` things. A count that a trace cannot know is taken to fit
-// int32, which is then checked at run time.
-inline at::ScalarType dtype_to_count(const c10::SymInt& count) {
-  const bool fits =
-      !TORCH_GUARD_OR_FALSE(count.sym_ge(INT32_MAX)) && holds(count.sym_lt(INT32_MAX));
-  return fits ? at::kInt : at::kLong;
-}
+// The narrowest index dtype for `count` things.
+at::ScalarType dtype_to_count(const c10::SymInt& count);
 
 // Schemas have optional tensors, and our own code undefined ones.
 using OptionalTensor = std::optional<at::Tensor>;
@@ -118,8 +113,6 @@ class OpChecks {
   void not_negative(const char* name, const c10::SymInt& value) const;
   // Within kMaxCells.
   void matrix_shape(const c10::SymInt& rows, const c10::SymInt& cols) const;
-  // Ignoring a tangent would be a silent gradient of zero.
-  void no_tangent(const char* name, const at::Tensor& tensor) const;
 
   [[nodiscard]] c10::SymDimVector broadcast_shape(const char* name, const at::Tensor& tensor,
                                                   const char* other_name,

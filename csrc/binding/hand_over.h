@@ -1,4 +1,4 @@
-// From tensors to what kernels know: dtypes, layouts, pointers and a stream.
+// From tensors to what kernels know: dtypes, layouts and pointers.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -6,44 +6,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/common/index_array.h"
-#include "ops/common/layout.h"
-#include "ops/common/offsets.h"
+#include "core/index_array.h"
+#include "core/layout.h"
+#include "core/offsets.h"
 #include "torch_ext/kernel/dispatch.h"
 
-#ifdef TORCH_EXT_WITH_CUDA
-#include <c10/cuda/CUDAGuard.h>
-#include <c10/cuda/CUDAStream.h>
-#endif
-
 namespace torch_ext::ops {
-
-#ifdef TORCH_EXT_WITH_CUDA
-inline constexpr bool kBuiltWithCuda = true;
-#else
-inline constexpr bool kBuiltWithCuda = false;
-#endif
-
-// Elements below which a simple pass over memory is not worth a second thread.
-inline constexpr int64_t kStreamingGrain = 32768;
-
-// Runs on_cpu(), or on_gpu(stream) with the tensor's device current. on_gpu is a generic lambda,
-// so that a build without CUDA never instantiates it and needs no launcher to link.
-template <typename OnCpu, typename OnGpu>
-void on_device_of(const at::Tensor& tensor, const OnCpu& on_cpu,
-                  [[maybe_unused]] const OnGpu& on_gpu) {
-  if (tensor.is_cpu()) {
-    on_cpu();
-    return;
-  }
-#ifdef TORCH_EXT_WITH_CUDA
-  const c10::cuda::CUDAGuard guard(tensor.device());
-  on_gpu(c10::cuda::getCurrentCUDAStream(tensor.device().index()).stream());
-#else
-  TORCH_CHECK(false, "torch_ext was built without CUDA, but got a tensor on ", tensor.device(),
-              ". `python -m torch_ext` says why");
-#endif
-}
 
 // For a dtype of kRealDtypes. Kernels only move 8-bit floats, and do so as bytes.
 inline DType dtype_of(at::ScalarType dtype) {
@@ -76,10 +44,6 @@ inline DType dtype_of(at::ScalarType dtype) {
       TORCH_INTERNAL_ASSERT(dtype == at::kByte || at::isFloat8Type(dtype));
       return DType::kUInt8;
   }
-}
-
-inline void* data_or_null(const at::Tensor& tensor) {
-  return tensor.defined() ? tensor.mutable_data_ptr() : nullptr;
 }
 
 inline const void* const_data_or_null(const at::Tensor& tensor) {

@@ -1,103 +1,13 @@
-#include "ops/balanced/passes.h"
+#include "binding/passes.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 
 #include "binding/hand_over.h"
-#include "ops/balanced/cpu.h"
-#include "ops/common/simd.h"
+#include "core/permutation.h"
 
 namespace torch_ext::ops {
 
 using at::Tensor;
-
-namespace {
-
-int64_t row_width(const Tensor& tensor) { return c10::multiply_integers(tensor.sizes().slice(1)); }
-
-// Contiguous. A kernel reads row 0 in place of a bad index while it reports that, so there is one.
-Tensor readable(const Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  return tensor.size(0) > 0 ? tensor.contiguous() : empty_rows(1, tensor, tensor.scalar_type());
-}
-
-// Keeps contiguous tensors alive for as long as `entries` points into them.
-struct HandedOver {
-  EntryTensors tensors;
-  Entries entries;
-  Winners winners;
-
-  // `read` is the tensor that the sources index, and `worked_on` has the width of the work.
-  HandedOver(const OpChecks& check, const EntryTensors& any, const Tensor& read,
-             const Tensor& worked_on, bool compares_ids = false)
-      : tensors{any.indptr.contiguous(), any.count, contiguous_if_given(any.sources),
-                contiguous_if_given(any.ids), readable(any.winners)} {
-    const int64_t count = any.count.expect_int();
-    const int64_t source_count = any.sources.defined() ? read.size(0) : 0;
-    const bool keeps_ids = compares_ids || any.ids.defined() || any.winners.defined();
-    TORCH_EXT_REQUIRE(check, std::max(source_count, keeps_ids ? count : 0) < kNoEntry,
-                      "what is reached through an index must have fewer than ", kNoEntry, " rows");
-    TORCH_EXT_REQUIRE(check, row_width(worked_on) < 1 << 28,
-                      "a row must have fewer than 2**28 features, got ", row_width(worked_on));
-    entries = {.offsets = offsets_of(tensors.indptr, count),
-               .sources = index_array(tensors.sources),
-               .source_count = source_count,
-               .ids = index_array(tensors.ids)};
-    const int64_t row_bytes = std::max<int64_t>(row_width(worked_on) * worked_on.element_size(), 1);
-    // On a GPU it depends on the kernel, and is set with that.
-    entries.span_length = any.indptr.is_cpu() ? cpu::span_length(row_bytes) : 0;
-    winners = {static_cast<const uint32_t*>(const_data_or_null(tensors.winners)),
-               any.winners_by_source};
-  }
-};
-
-template <typename Run>
-void for_each_span(const Entries& entries, const Run& run) {
-  at::parallel_for(0, entries.spans(), 1, [&](int64_t begin, int64_t end) {
-    cpu::with_wide_vectors([&] {
-      for (int64_t span = begin; span < end; ++span) run(span);
-    });
-  });
-}
-
-template <typename T>
-void reduce_on_cpu(const ReduceArgs& args) {
-  with_reducer<T>(args, [&](auto reducer, auto has_winners) {
-    for_each_span(args.entries, [&](int64_t span) {
-      cpu::reduce_span<T, decltype(has_winners)::value>(args, reducer, span);
-    });
-    const auto for_each_feature = [&](int64_t count, const auto& run) {
-      at::parallel_for(0, count, ceil_div(1024, args.width), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          for (int64_t feature = 0; feature < args.width; ++feature) run(i, feature);
-        }
-      });
-    };
-    for_each_feature(args.bundles(), [&](int64_t bundle, int64_t feature) {
-      merge_bundle<decltype(reducer)>(args, bundle, feature);
-    });
-    for_each_feature(args.entries.spans(), [&](int64_t span, int64_t feature) {
-      join_cut_row(args, reducer, span, feature);
-    });
-  });
-}
-
-template <typename T>
-void map_on_cpu(const MapArgs& args) {
-  with_combiner<T>(args, [&](auto combiner) {
-    for_each_span(args.entries,
-                  [&](int64_t span) { cpu::map_span<T, decltype(combiner)>(args, span); });
-  });
-  cpu::zero_strays(args.entries, args.width, static_cast<T*>(args.out));
-}
-
-template <typename T>
-void dot_on_cpu(const DotArgs& args) {
-  for_each_span(args.entries, [&](int64_t span) { cpu::dot_span<T>(args, span); });
-  cpu::zero_strays(args.entries, args.heads, static_cast<T*>(args.out));
-}
-
-}  // namespace
 
 Reduction parse_reduction(const OpChecks& check, std::string_view name) {
   if (name == "sum") return Reduction::kSum;
@@ -113,85 +23,89 @@ Tensor empty_rows(const c10::SymInt& rows, const Tensor& like, at::ScalarType dt
   return at::empty_symint(shape, like.options().dtype(dtype));
 }
 
-void reduce_rows(const OpChecks& check, const EntryTensors& entries, Reduction reduction,
-                 const Tensor& any_x, const Tensor& any_weights, const Tensor& out) {
-  if (out.is_meta() || out.numel() == 0) return;
-  const bool finds_winners =
-      reduction == Reduction::kWinnerOfMax || reduction == Reduction::kWinnerOfMin;
-  EntryTensors needed = entries;
-  if (!finds_winners && !any_weights.defined() && !entries.winners.defined()) needed.ids.reset();
-  const HandedOver handed(check, needed, any_x, any_x, finds_winners);
-  const Tensor x = readable(any_x);
-  const Tensor weights = contiguous_if_given(any_weights);
-  const int64_t heads = weights.defined() ? row_width(weights) : 1;
-  ReduceArgs args{.entries = handed.entries,
-                  .reduction = reduction,
-                  .dtype = dtype_of(x.scalar_type()),
-                  .width = row_width(x),
-                  .heads = heads,
-                  .head_width = row_width(x) / heads,
-                  .x = x.const_data_ptr(),
-                  .weights = const_data_or_null(weights),
-                  .winners = handed.winners,
-                  .out = out.mutable_data_ptr()};
+int64_t row_width(const Tensor& tensor) { return c10::multiply_integers(tensor.sizes().slice(1)); }
 
-  on_device_of(
-      out, [] {}, [&](auto stream) { args.entries.span_length = span_length(args, stream); });
-
-  int64_t state_words = 0;
-  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, with_reducer<T>(args, [&](auto reducer, auto) {
-                             state_words = ceil_div(args.state_count() * sizeof(reducer.identity()),
-                                                    sizeof(int64_t));
-                           }));
-  const Tensor scratch =
-      at::empty({state_words + args.entries.spans()}, x.options().dtype(at::kLong));
-  args.states = scratch.mutable_data_ptr();
-  static_assert(sizeof(FirstRow) == sizeof(int64_t));
-  args.first_rows = reinterpret_cast<FirstRow*>(scratch.mutable_data_ptr<int64_t>() + state_words);
-  on_device_of(
-      out, [&] { TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, reduce_on_cpu<T>(args)); },
-      [&](auto stream) { launch_reduce(args, stream); });
+TensorPass::TensorPass(const OpChecks& check, const Pattern& pattern, const c10::SymInt& count,
+                       const Tensor& x, int64_t heads)
+    : check_(check), dtype_(dtype_of(x.scalar_type())), workspace_(x) {
+  const int64_t width = row_width(x);
+  TORCH_EXT_REQUIRE(check, width < 1 << 28, "a row must have fewer than 2**28 features, got ",
+                    width);
+  pass_ = {.width = width, .heads = heads, .head_width = width / heads};
+  Entries& entries = pass_.entries;
+  entries.offsets = offsets_of(keep(pattern.indptr), count.expect_int());
+  entries.ids = index_array(keep(pattern.ids));
+  entries.sources = pattern.indices.defined() ? index_array(keep(pattern.indices)) : entries.ids;
+  entries.source_count = x.size(0);
+  if (entries.sources.data != nullptr) require_32_bits(entries.source_count);
+  if (entries.ids.data != nullptr) comparing_ids();
 }
 
-void map_entries(const OpChecks& check, const EntryTensors& entries, MapArgs::Combine combine,
-                 const Tensor& any_by_row, const Tensor& any_by_source, const Tensor& out) {
-  if (out.is_meta() || row_width(out) == 0) return;
-  const HandedOver handed(check, entries, any_by_source, out);
-  const Tensor by_row = any_by_row.contiguous();
-  const Tensor by_source = readable(any_by_source);
-  const MapArgs args{.entries = handed.entries,
-                     .combine = combine,
-                     .dtype = dtype_of(out.scalar_type()),
-                     .width = row_width(out),
-                     .by_row = by_row.const_data_ptr(),
-                     .by_source = const_data_or_null(by_source),
-                     .out = out.mutable_data_ptr()};
-  on_device_of(
-      out, [&] { TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, map_on_cpu<T>(args)); },
-      [&](auto stream) { launch_map(args, stream); });
+const Tensor& TensorPass::keep(const Tensor& tensor) {
+  return kept_.emplace_back(contiguous_if_given(tensor));
 }
 
-void dot_entries(const OpChecks& check, const EntryTensors& entries, const Tensor& any_a,
-                 const Tensor& any_b, const Tensor& out) {
-  if (out.is_meta()) return;
-  if (row_width(any_a) == 0) {
-    out.zero_();
-    return;
+void TensorPass::require_32_bits(int64_t count) const {
+  TORCH_EXT_REQUIRE(check_, count < kNoEntry,
+                    "what is reached through an index must have fewer than ", kNoEntry, " rows");
+}
+
+const void* TensorPass::features(const Tensor& tensor) {
+  // A kernel reads row 0 in place of a bad index while it reports that, so there is one.
+  const void* data = keep(tensor.size(0) > 0 ? tensor : empty_rows(1, tensor, tensor.scalar_type()))
+                         .const_data_ptr();
+  pass_.is_aligned &= reinterpret_cast<uintptr_t>(data) % kPackBytes == 0;
+  return data;
+}
+
+const void* TensorPass::per_head(const Tensor& tensor) { return const_data_or_null(keep(tensor)); }
+
+TensorPass& TensorPass::without_sources() {
+  pass_.entries.sources = {};
+  return *this;
+}
+
+TensorPass& TensorPass::comparing_ids() {
+  require_32_bits(pass_.entries.offsets.entries);
+  return *this;
+}
+
+TensorPass& TensorPass::writing_each_entry() {
+  const Permutation ids{pass_.entries.ids, pass_.entries.offsets.entries};
+  if (ids.ids.data != nullptr) {
+    on_device_of(kept_.front(), cpu::check_permutation, TORCH_EXT_ON_GPU(launch_check_permutation),
+                 ids, workspace_);
   }
-  const HandedOver handed(check, entries, any_b, any_b);
-  const Tensor a = any_a.contiguous();
-  const Tensor b = readable(any_b);
-  const DotArgs args{.entries = handed.entries,
-                     .dtype = dtype_of(out.scalar_type()),
-                     .heads = row_width(out),
-                     .head_width = a.size(-1),
-                     .a = a.const_data_ptr(),
-                     .b = b.const_data_ptr(),
-                     .winners = handed.winners,
-                     .out = out.mutable_data_ptr()};
-  on_device_of(
-      out, [&] { TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, dot_on_cpu<T>(args)); },
-      [&](auto stream) { launch_dot(args, stream); });
+  return *this;
+}
+
+void reduce_rows(const OpChecks& check, const Pattern& pattern, const c10::SymInt& count,
+                 Reduction reduction, const Tensor& x, const Tensor& weights, const Tensor& out) {
+  if (out.is_meta() || out.numel() == 0) return;
+  TensorPass pass(check, pattern, count, x, TensorPass::heads_of(weights));
+  const WeightedReduction job{reduction, pass.dtype(), pass.features(x), pass.per_head(weights),
+                              out.mutable_data_ptr()};
+  pass.run(job, cpu::reduce_weighted, TORCH_EXT_ON_GPU(launch_reduce_weighted));
+}
+
+void add_rows(const OpChecks& check, const Pattern& pattern, const Tensor& by_source, float sign,
+              const Tensor& by_row, const Tensor& out) {
+  if (out.is_meta() || row_width(out) == 0) return;
+  TensorPass pass(check, pattern, out.size(0), by_source);
+  const RowAddition job{pass.dtype(), pass.features(by_source), pass.features(by_row), sign,
+                        out.mutable_data_ptr()};
+  pass.writing_each_entry().run(job, cpu::add_rows, TORCH_EXT_ON_GPU(launch_add_rows));
+}
+
+bool batch_weighted_reduction(BatchedCall& call) {
+  // As the last dimension, the batch lies inside each head, and shares its weight.
+  if (call.varies_only_in({"x", "winners"})) return call.stack({"x", "winners"}, -1).finish(-1);
+  if (!call.varies_only_in({"x", "values", "winners"})) return false;
+  // As the first, it is more heads.
+  const Tensor values = call.stacked("values", 1);
+  const bool is_column = head_dims(call.tensor("values")) + 2 < values.dim();
+  call.pass("values", is_column ? values.squeeze(2) : values);
+  return call.stack({"x", "winners"}, 1).finish(1);
 }
 
 }  // namespace torch_ext::ops

@@ -1,25 +1,16 @@
-// The passes of kernel.h on tensors, for the families that are built on them. Each fills `out`,
-// which is contiguous, and does nothing on Meta.
+// The passes of engine/pass.h on tensors, for the families that are built on them.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 #include <string_view>
 
-#include "binding/checks.h"
-#include "ops/balanced/kernel.h"
+#include "binding/batching.h"
+#include "binding/device.h"
+#include "binding/pattern.h"
+#include "engine/common.h"
 
 namespace torch_ext::ops {
-
-// Entries, before they are handed over. An optional tensor may be undefined.
-struct EntryTensors {
-  at::Tensor indptr;
-  c10::SymInt count;
-  at::Tensor sources;
-  at::Tensor ids;
-  at::Tensor winners;
-  bool winners_by_source = false;
-};
 
 // "sum", "mean", "max" or "min".
 Reduction parse_reduction(const OpChecks& check, std::string_view name);
@@ -27,13 +18,61 @@ Reduction parse_reduction(const OpChecks& check, std::string_view name);
 // An uninitialised tensor of this many rows, each shaped like one of `like`.
 at::Tensor empty_rows(const c10::SymInt& rows, const at::Tensor& like, at::ScalarType dtype);
 
-void reduce_rows(const OpChecks& check, const EntryTensors& entries, Reduction reduction,
-                 const at::Tensor& x, const at::Tensor& weights, const at::Tensor& out);
+int64_t row_width(const at::Tensor& tensor);
 
-void map_entries(const OpChecks& check, const EntryTensors& entries, MapArgs::Combine combine,
-                 const at::Tensor& by_row, const at::Tensor& by_source, const at::Tensor& out);
+// Hands tensors over to one job, and keeps the contiguous forms of them alive.
+class TensorPass {
+ public:
+  // `x` has the width of the work, which is not 0, and is what the entries' sources index. The
+  // sources of segments are their ids.
+  TensorPass(const OpChecks& check, const Pattern& pattern, const c10::SymInt& count,
+             const at::Tensor& x, int64_t heads = 1);
 
-void dot_entries(const OpChecks& check, const EntryTensors& entries, const at::Tensor& a,
-                 const at::Tensor& b, const at::Tensor& out);
+  // For weights, which may be undefined.
+  static int64_t heads_of(const at::Tensor& weights) {
+    return weights.defined() ? row_width(weights) : 1;
+  }
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+
+  // A tensor with a row of the whole width for each row, source or entry.
+  const void* features(const at::Tensor& tensor);
+  // One with a number for each head. Null if it is undefined.
+  const void* per_head(const at::Tensor& tensor);
+
+  // For a job that reads no source.
+  TensorPass& without_sources();
+  // For one that compares ids, which it keeps in 32 bits.
+  TensorPass& comparing_ids();
+  // For one that writes a row for each entry: repeated ids would leave some unwritten.
+  TensorPass& writing_each_entry();
+
+  template <typename Job, typename OnCpu, typename OnGpu>
+  void run(const Job& job, const OnCpu& on_cpu, const OnGpu& on_gpu) {
+    on_device_of(kept_.front(), on_cpu, on_gpu, job, pass_, workspace_);
+  }
+
+ private:
+  const at::Tensor& keep(const at::Tensor& tensor);
+  void require_32_bits(int64_t count) const;
+
+  OpChecks check_;
+  DType dtype_;
+  WorkspaceBeside workspace_;
+  c10::SmallVector<at::Tensor, 8> kept_;
+  Pass pass_;
+};
+
+// The jobs of engine/common.h. Each fills `out`, and does nothing on Meta.
+
+void reduce_rows(const OpChecks& check, const Pattern& pattern, const c10::SymInt& count,
+                 Reduction reduction, const at::Tensor& x, const at::Tensor& weights,
+                 const at::Tensor& out);
+
+void add_rows(const OpChecks& check, const Pattern& pattern, const at::Tensor& by_source,
+              float sign, const at::Tensor& by_row, const at::Tensor& out);
+
+// The batching rule of an op that reduces `values` times `x`, perhaps only where `winners` say.
+bool batch_weighted_reduction(BatchedCall& call);
 
 }  // namespace torch_ext::ops

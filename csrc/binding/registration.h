@@ -1,3 +1,8 @@
+// Defining an op:
+//
+//   define_op<scale>(library, "scale(Tensor x, float by) -> Tensor", batch_scale)
+//       .autograd<record_scale>();
+//
 // One function serves CPU, CUDA and Meta: it checks its arguments, allocates its output from
 // symbolic sizes, and on Meta stops there. So a trace cannot disagree with a real call.
 #pragma once
@@ -5,45 +10,57 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <initializer_list>
 #include <string>
-#include <string_view>
-#include <type_traits>
+
+#include "binding/batching.h"
 
 namespace torch_ext::ops {
 
-inline std::string op_name(std::string_view schema) {
-  return std::string(schema.substr(0, schema.find('(')));
-}
+// Whether torch.compile and torch.export may put an op into a graph.
+enum class Traced : uint8_t { kYes, kNever };
 
-// Adds `Function` as the kernel of one dispatch key.
+class OpDefinition {
+ public:
+  OpDefinition(torch::Library& library, const std::string& schema, Traced traced = Traced::kYes);
+
+  template <auto Function>
+  OpDefinition& kernel(std::initializer_list<c10::DispatchKey> keys) {
+    return add(keys, [] { return torch::CppFunction(TORCH_FN(Function)); });
+  }
+
+  template <auto Function>
+  OpDefinition& autograd() {
+    return kernel<Function>({c10::DispatchKey::Autograd});
+  }
+
+  // For an op whose outputs have no derivative.
+  OpDefinition& no_autograd() { return fall_through(c10::DispatchKey::Autograd); }
+
+  // Without this, autocast casts nothing.
+  template <auto Function>
+  OpDefinition& autocast() {
+    return kernel<Function>({c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA});
+  }
+
+  OpDefinition& batching(BatchingRule rule);
+  OpDefinition& fall_through(c10::DispatchKey key);
+
+ private:
+  OpDefinition& add(std::initializer_list<c10::DispatchKey> keys, torch::CppFunction (*make)());
+
+  torch::Library& library_;
+  std::string name_;
+};
+
+// Follow it with autograd() or no_autograd(). Without a rule, vmap makes a call for each example.
 template <auto Function>
-void implement(torch::Library& library, const std::string& name, c10::DispatchKey key) {
-  library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(Function)));
-}
-
-inline void fall_through(torch::Library& library, const std::string& name, c10::DispatchKey key) {
-  library.impl(name.c_str(), torch::dispatch(key, torch::CppFunction::makeFallthrough()));
-}
-
-// Without an `Autograd` kernel, the op's output has no gradient. Without `Autocast`, it casts
-// nothing.
-template <auto Function, auto Autograd = nullptr, auto Autocast = nullptr>
-void define_op(torch::Library& library, const char* schema) {
+OpDefinition define_op(torch::Library& library, const std::string& schema,
+                       BatchingRule rule = nullptr) {
   using c10::DispatchKey;
-  const std::string name = op_name(schema);
-  library.def(schema, {at::Tag::pt2_compliant_tag});
-  for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
-    implement<Function>(library, name, key);
-  }
-  if constexpr (std::is_null_pointer_v<decltype(Autograd)>) {
-    fall_through(library, name, DispatchKey::Autograd);
-  } else {
-    implement<Autograd>(library, name, DispatchKey::Autograd);
-  }
-  if constexpr (!std::is_null_pointer_v<decltype(Autocast)>) {
-    implement<Autocast>(library, name, DispatchKey::AutocastCPU);
-    implement<Autocast>(library, name, DispatchKey::AutocastCUDA);
-  }
+  return OpDefinition(library, schema)
+      .kernel<Function>({DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta})
+      .batching(rule);
 }
 
 // A handle that calls one of our ops through the dispatcher. On a hot path, keep it in a static.

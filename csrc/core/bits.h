@@ -8,6 +8,7 @@
 
 namespace torch_ext::ops {
 
+using detail::is_nan;
 using detail::trailing_zeros;
 
 // The upper half of the 128-bit product.

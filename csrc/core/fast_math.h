@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "torch_ext/platform.h"
+#include "core/bits.h"
 
 namespace torch_ext::ops {
 
@@ -29,9 +29,8 @@ TORCH_EXT_HOST_DEVICE inline float exp_up_to_0(float x) {
   for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = series * rest + term;
   }
-  const auto power = __builtin_bit_cast(float, (__builtin_bit_cast(uint32_t, rounded) + 127) << 23);
-  const uint32_t unless_tiny = static_cast<uint32_t>(x < -126) - 1;
-  return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, series* power) & unless_tiny);
+  const auto power = bit_cast<float>((bit_cast<uint32_t>(rounded) + 127) << 23);
+  return pick(x < -126, 0.0F, series * power);
 #endif
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/common/bits.h"
+#include "core/bits.h"
 #include "torch_ext/kernel/pack.h"
 
 namespace torch_ext::ops {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/common/index_array.h"
+#include "core/index_array.h"
 #include "torch_ext/kernel/expect.h"
 
 namespace torch_ext::ops {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/common/bits.h"
+#include "core/bits.h"
 
 namespace torch_ext::ops {
 

@@ -1,7 +1,7 @@
 // For .cu files.
 #pragma once
 
-#include "ops/common/offsets.h"
+#include "core/offsets.h"
 #include "torch_ext/kernel/tiles.h"
 
 namespace torch_ext::ops {
@@ -21,7 +21,10 @@ inline int64_t resident_warps() {
 // The value of another lane, counted modulo kLanes, for a type made of 4-byte words.
 template <typename T>
 __device__ T shuffle(const T& value, int lane) {
-  auto words = bit_cast<Pack<uint32_t, sizeof(T) / 4>>(value);
+  struct Words {
+    uint32_t at[sizeof(T) / 4];
+  };
+  auto words = bit_cast<Words>(value);
   TORCH_EXT_UNROLL
   for (uint32_t& word : words.at) word = __shfl_sync(kAllLanes, word, lane & (kLanes - 1));
   return bit_cast<T>(words);

@@ -1,18 +1,17 @@
-// The same passes over the same spans, one span at a time.
+// The passes of pass.h on a CPU: the same spans, one at a time on each thread.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
-#include "ops/balanced/kernel.h"
+#include "core/parallel.h"
+#include "core/simd.h"
+#include "engine/cpu_entry.h"
+#include "engine/cuts.h"
+#include "engine/messages.h"
 #include "torch_ext/kernel/bisect.h"
 
 namespace torch_ext::ops::cpu {
-
-inline int64_t span_length(int64_t row_bytes) {
-  return std::clamp<int64_t>((int64_t{1} << 18) / row_bytes, 256, 4096);
-}
 
 inline Span find_span(const Entries& entries, int64_t index) {
   const auto cursor = [&](int64_t point) {
@@ -28,164 +27,192 @@ inline Range piece_of(const Range& row, const Span& span) {
   return {std::max(row.begin, span.begin.entry), std::min(row.end, span.end.entry)};
 }
 
-// Asks for the row of `x` that a later entry will read.
-template <typename T>
-void prefetch_source(const Entries& entries, int64_t entry, const T* x, int64_t width) {
-  constexpr int64_t kAhead = 8;
-  constexpr int64_t kLine = 64 / sizeof(T);
-  if (entries.sources.data == nullptr || entry + kAhead >= entries.offsets.entries) return;
-  const T* row = x + entries.source(entry + kAhead) * width;
-  for (int64_t f = 0; f < std::min(width, 8 * kLine); f += kLine) __builtin_prefetch(row + f);
-}
+// A message, and what it needs of a pass. Loops keep a copy, which stores cannot alias.
+template <typename Message>
+struct Reader {
+  using T = typename Message::Element;
 
-inline const uint32_t* winners_of(const Winners& winners, int64_t row, int64_t source,
-                                  int64_t width) {
-  return winners.ids + (winners.by_source ? source : row) * width;
-}
+  Message message;
+  Entries entries;
+  Shape shape;
 
-template <typename T, bool HasWinners, typename Reducer, typename State>
-void fold(const ReduceArgs& args, const Reducer reducer, int64_t row, const Range& piece,
-          State* __restrict states) {
-  const auto* x = static_cast<const T*>(args.x);
-  const auto* weights = static_cast<const T*>(args.weights);
-  const Entries entries = args.entries;
-  const int64_t width = args.width;
-  const int64_t head_width = args.head_width;
-  if (!HasWinners && width == 1) {
-    State state = Reducer::identity();
-    for (int64_t entry = piece.begin; entry < piece.end; ++entry) {
-      const int64_t id = entries.id(entry);
-      const Accumulator<T> weight = weights != nullptr ? Accumulator<T>{weights[id]} : 1;
-      state = Reducer::merge(state, reducer.lift(weight * x[entries.source(entry)], id));
+  Reader(const Message& message, const Pass& pass)
+      : message(message),
+        entries(pass.entries),
+        shape{pass.width, pass.heads, static_cast<int>(pass.head_width)} {}
+
+  // Calls visit(entry) on each head of each of these entries of a row.
+  template <bool IsScalar = false, typename Visit>
+  void for_each(int64_t row, const Range& piece, const Visit& visit) const {
+    // Setting up a vector loop costs more than one element does.
+    const Shape own = IsScalar ? Shape{1, 1, 1} : shape;
+    for (int64_t position = piece.begin; position < piece.end; ++position) {
+      if constexpr (!IsScalar) prefetch(row, position + tuning::kCpuAhead);
+      Entry<T> entry{own, row, entries.source(position), entries.id(position)};
+      for (; entry.head < own.heads; ++entry.head) {
+        if constexpr (HasWeights<Message>) {
+          if (message.weights != nullptr) entry.own_weight = entry.head_of_id(message.weights);
+        }
+        visit(entry);
+      }
     }
-    *states = state;
+  }
+
+  template <bool IsScalar = false, typename Visit>
+  void for_each_in_span(int64_t index, const Visit& visit) const {
+    const Span span = find_span(entries, index);
+    for (int64_t row = span.begin.row; row <= span.end.row && row < entries.offsets.rows; ++row) {
+      for_each<IsScalar>(row, piece_of(entries.offsets.of(row), span), visit);
+    }
+  }
+
+ private:
+  // Memory that is read in order needs no help.
+  void prefetch(int64_t row, int64_t position) const {
+    if (entries.sources.data == nullptr || position >= entries.offsets.entries) return;
+    message.load(Entry<T, true>{shape, row, entries.source(position), position});
+  }
+};
+
+template <typename Message, typename Reducer>
+void fold(const Reader<Message>& reader, const Reducer reducer, int64_t row, const Range& piece,
+          Partial<Reducer>* __restrict cells) {
+  const Message& message = reader.message;
+  // `own` are the cells of the entry's head.
+  const auto add = [&](const auto& entry, Partial<Reducer>* __restrict own) {
+    const auto loaded = message.load(entry);
+    const auto terms = message.terms(entry, loaded);
+    HeadOf<Reducer> head = head_of(reducer, message, entry, loaded);
+    const auto merge = meet<Reducer>(own->head(), head);
+    for (int f = 0; f < entry.shape.head_width; ++f) {
+      own[f].head() = head;
+      own[f].at[0] = merge(own[f].at[0], reducer.lift(terms(f), entry.id()));
+    }
+  };
+  auto only = Partial<Reducer>::identity();
+  if (reader.shape.width == 1) {
+    reader.template for_each<true>(row, piece, [&](const auto& entry) { add(entry, &only); });
+    *cells = only;
     return;
   }
-  std::fill_n(states, width, Reducer::identity());
-  for (int64_t entry = piece.begin; entry < piece.end; ++entry) {
-    prefetch_source(entries, entry, x, width);
-    const int64_t source = entries.source(entry);
-    const int64_t id = entries.id(entry);
-    const T* terms = x + source * width;
-    for (int64_t head = 0; head < args.heads; ++head) {
-      const Accumulator<T> weight =
-          weights != nullptr ? Accumulator<T>{weights[id * args.heads + head]} : 1;
-      for (int64_t f = head * head_width; f < (head + 1) * head_width; ++f) {
-        State term = reducer.lift(weight * terms[f], id);
-        if constexpr (HasWinners) {
-          if (winners_of(args.winners, row, source, width)[f] != id) term = Reducer::identity();
-        }
-        states[f] = Reducer::merge(states[f], term);
-      }
-    }
-  }
-}
-
-template <typename T, bool HasWinners, typename Reducer>
-void reduce_span(const ReduceArgs& args, const Reducer& reducer, int64_t index) {
-  using State = typename Reducer::State;
-  const Offsets& offsets = args.entries.offsets;
-  const Span span = find_span(args.entries, index);
-  args.first_rows[index] = args.entries.first_row(span);
-  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
-  // Free until the last row needs it.
-  State* tail = args.tail<State>(index);
-  for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
-    const Range range = row < offsets.rows ? offsets.of(row) : Range{};
-    fold<T, HasWinners>(args, reducer, row, piece_of(range, span),
-                        row == cut_row ? args.head<State>(index) : tail);
-    if (row == cut_row || row == span.end.row) continue;
-    auto* out = static_cast<typename Reducer::Out*>(args.out) + row * args.width;
-    if (range.size() == 0) {
-      std::fill_n(out, args.width, Reducer::of_empty_row());
-    } else {
-      std::transform(tail, tail + args.width, out,
-                     [&](const State& state) { return reducer.finish(state, range.size()); });
-    }
-  }
-}
-
-// Calls visit(row, entry) on each entry of a span.
-template <typename Visit>
-void for_each_entry(const Entries& entries, int64_t index, const Visit& visit) {
-  const Span span = find_span(entries, index);
-  for (int64_t row = span.begin.row; row <= span.end.row && row < entries.offsets.rows; ++row) {
-    const Range piece = piece_of(entries.offsets.of(row), span);
-    for (int64_t entry = piece.begin; entry < piece.end; ++entry) visit(row, entry);
-  }
-}
-
-template <typename T>
-void zero_strays(const Entries& entries, int64_t width, T* out) {
-  for (int64_t i = 0, count = entries.stray_count(); i < count; ++i) {
-    std::fill_n(out + entries.id(entries.stray(i)) * width, width, static_cast<T>(0.0F));
-  }
-}
-
-template <typename T, typename Combiner>
-void map_span(const MapArgs& args, int64_t index) {
-  // Copies, which stores cannot alias.
-  const Entries entries = args.entries;
-  const auto* by_row = static_cast<const typename Combiner::OfRow*>(args.by_row);
-  const auto* by_source = static_cast<const T*>(args.by_source);
-  auto* all_out = static_cast<T*>(args.out);
-  const auto map = [&](auto width) {
-    for_each_entry(entries, index, [&](int64_t row, int64_t entry) {
-      const auto* of_row = by_row + row * width;
-      T* out = all_out + entries.id(entry) * width;
-      if constexpr (Combiner::kReadsSource) {
-        prefetch_source(entries, entry, by_source, width);
-        const T* of_source = by_source + entries.source(entry) * width;
-        for (int64_t f = 0; f < width; ++f) out[f] = Combiner::apply(of_row[f], of_source[f]);
-      } else {
-        for (int64_t f = 0; f < width; ++f) out[f] = of_row[f];
-      }
-    });
-  };
-  // Setting up a vector loop costs more than one element does.
-  if (args.width == 1) {
-    map(std::integral_constant<int64_t, 1>{});
-  } else {
-    map(args.width);
-  }
-}
-
-// In several sums side by side, since the compiler may not reorder a single one.
-template <typename Float, typename Term>
-Float sum_of(int64_t count, const Term& term) {
-  constexpr int kSums = 8;
-  Float sums[kSums] = {};
-  int64_t i = 0;
-  for (; i + kSums <= count; i += kSums) {
-    for (int k = 0; k < kSums; ++k) sums[k] += term(i + k);
-  }
-  Float total = 0;
-  for (; i < count; ++i) total += term(i);
-  for (int k = 0; k < kSums / 2; ++k) sums[k] += sums[k + kSums / 2];
-  return total + ((sums[0] + sums[2]) + (sums[1] + sums[3]));
-}
-
-template <typename T>
-void dot_span(const DotArgs& args, int64_t index) {
-  using Float = Accumulator<T>;
-  const int64_t width = args.heads * args.head_width;
-  for_each_entry(args.entries, index, [&](int64_t row, int64_t entry) {
-    prefetch_source(args.entries, entry, static_cast<const T*>(args.b), width);
-    const int64_t source = args.entries.source(entry);
-    const int64_t id = args.entries.id(entry);
-    for (int64_t head = 0; head < args.heads; ++head) {
-      const T* a = static_cast<const T*>(args.a) + row * width + head * args.head_width;
-      const T* b = static_cast<const T*>(args.b) + source * width + head * args.head_width;
-      const auto product = [&](int64_t f) -> Float { return a[f] * b[f]; };
-      const auto product_if_won = [&](int64_t f) {
-        const uint32_t* winners = winners_of(args.winners, row, source, width);
-        return winners[head * args.head_width + f] == id ? product(f) : 0;
-      };
-      static_cast<T*>(args.out)[id * args.heads + head] = static_cast<T>(
-          args.winners.ids == nullptr ? sum_of<Float>(args.head_width, product)
-                                      : sum_of<Float>(args.head_width, product_if_won));
-    }
+  std::fill_n(cells, reader.shape.width, only);
+  reader.for_each(row, piece, [&](const auto& entry) {
+    add(entry, cells + entry.head * entry.shape.head_width);
   });
 }
+
+template <typename Message, typename Reducer>
+void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t index) {
+  const Reader<Message> reader(message, args.pass);
+  const Reducer reducer = args.reducer;
+  const Offsets& offsets = reader.entries.offsets;
+  const int64_t width = reader.shape.width;
+  const Span span = find_span(reader.entries, index);
+  args.first_rows[index] = reader.entries.first_row(span);
+  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
+  // Free until the last row needs it.
+  Partial<Reducer>* tail = args.tail(index);
+  for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
+    const Range range = row < offsets.rows ? offsets.of(row) : Range{};
+    fold(reader, reducer, row, piece_of(range, span), row == cut_row ? args.opening(index) : tail);
+    if (row == cut_row || row == span.end.row) continue;
+    auto* out = args.out + row * width;
+    if (range.size() == 0) {
+      std::fill_n(out, width, Reducer::of_empty_row());
+    } else {
+      for (int64_t f = 0; f < width; ++f) out[f] = tail[f].finish(reducer, 0, range.size());
+    }
+  }
+}
+
+struct Engine {
+  Workspace& workspace;
+
+  // A job has a dtype, and run_as<T>(pass, engine).
+  template <typename Job>
+  void run(const Job& job, const Pass& pass) const {
+    TORCH_EXT_DISPATCH_FLOAT(job.dtype, T, job.template run_as<T>(pass, *this));
+  }
+
+  template <typename Message, typename Reducer>
+  void reduce(Pass pass, const Message& message, const Reducer& reducer,
+              typename Reducer::Out* out) const {
+    if (pass.entries.offsets.rows == 0) return;
+    plan<Message>(pass);
+    const Reduce<Reducer> args(pass, reducer, out, workspace);
+    for_each_span(pass, [&](int64_t span) { reduce_span(args, message, span); });
+    for_each_feature(args.bundles(), pass.width,
+                     [&](int64_t bundle, int64_t feature) { args.merge_bundle(bundle, feature); });
+    for_each_feature(args.spans, pass.width,
+                     [&](int64_t span, int64_t feature) { args.join_cut_row(span, feature); });
+  }
+
+  template <typename Message, typename T>
+  void map(Pass pass, const Message& message, T* out) const {
+    plan<Message>(pass);
+    for_each_span(pass, [&](int64_t span) {
+      const Reader<Message> reader(message, pass);
+      const auto write = [&reader, out](const Entry<T>& entry) {
+        const auto terms = reader.message.terms(entry, reader.message.load(entry));
+        T* own = out + entry.own_id * entry.shape.width + entry.head * entry.shape.head_width;
+        for (int f = 0; f < entry.shape.head_width; ++f) own[f] = static_cast<T>(terms(f));
+      };
+      if (pass.width == 1) {
+        reader.template for_each_in_span<true>(span, write);
+      } else {
+        reader.for_each_in_span(span, write);
+      }
+    });
+    zero_strays(pass.entries, pass.width, out);
+  }
+
+  template <typename Message, typename T>
+  void dot(Pass pass, const Message& message, T* out) const {
+    plan<Message>(pass);
+    for_each_span(pass, [&](int64_t span) {
+      const Reader<Message> reader(message, pass);
+      const Message& own = reader.message;
+      reader.for_each_in_span(span, [&own, out](const Entry<T>& entry) {
+        const auto terms = own.terms(entry, own.load(entry), own.load_row(entry));
+        out[entry.own_id * entry.shape.heads + entry.head] =
+            static_cast<T>(sum_of<Accumulator<T>>(entry.shape.head_width, terms));
+      });
+    });
+    zero_strays(pass.entries, pass.heads, out);
+  }
+
+ private:
+  template <typename Message>
+  static void plan(Pass& pass) {
+    const int64_t row_bytes = pass.width * int64_t{sizeof(typename Message::Element)};
+    pass.entries.span_length = std::clamp(tuning::kCpuSpanBytes / row_bytes,
+                                          tuning::kCpuShortestSpan, tuning::kCpuLongestSpan);
+  }
+
+  template <typename Run>
+  static void for_each_span(const Pass& pass, const Run& run) {
+    parallel_for(pass.entries.spans(), 1, [&](int64_t begin, int64_t end) {
+      with_wide_vectors([&] {
+        for (int64_t span = begin; span < end; ++span) run(span);
+      });
+    });
+  }
+
+  template <typename Run>
+  static void for_each_feature(int64_t count, int64_t width, const Run& run) {
+    parallel_for(count, ceil_div(tuning::kCpuJoinGrain, width), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        for (int64_t feature = 0; feature < width; ++feature) run(i, feature);
+      }
+    });
+  }
+
+  template <typename T>
+  static void zero_strays(const Entries& entries, int64_t width, T* out) {
+    for (int64_t i = 0, count = entries.stray_count(); i < count; ++i) {
+      std::fill_n(out + entries.id(entries.stray(i)) * width, width, static_cast<T>(0.0F));
+    }
+  }
+};
 
 }  // namespace torch_ext::ops::cpu

@@ -1,4 +1,4 @@
-// The entries of a CSR matrix or of a list of segments, cut into spans of equal work.
+// The entries of a CSR matrix or of a list of segments, cut into spans of equal work: a merge path.
 //
 // Think of all entries in a line, with one more step after each row. A span is a fixed length of
 // that line. So a giant row is shared by many spans, a million empty ones are too, and where the
@@ -7,7 +7,8 @@
 
 #include <cstdint>
 
-#include "ops/common/offsets.h"
+#include "core/offsets.h"
+#include "core/permutation.h"
 
 namespace torch_ext::ops {
 
@@ -44,7 +45,8 @@ struct Entries {
   int64_t source_count;
   // Where each entry is in per-entry tensors. Null likewise.
   IndexArray ids;
-  int64_t span_length;
+  // The engine sets it.
+  int64_t span_length = 0;
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t spans() const {
     return ceil_div(offsets.rows + offsets.entries, span_length);
@@ -84,13 +86,7 @@ struct Entries {
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t id(int64_t entry) const {
-    if (ids.data == nullptr) return entry;
-    const int64_t id = ids[entry];
-    const bool is_valid =
-        TORCH_EXT_EXPECT(id >= 0 && id < offsets.entries,
-                         "torch_ext: edge_ids[%lld] is %lld, out of range for %lld entries", entry,
-                         id, offsets.entries);
-    return is_valid ? id : 0;
+    return ids.data == nullptr ? entry : Permutation{ids, offsets.entries}[entry];
   }
 
   // The entries before the first row and after the last.

@@ -1,62 +1,84 @@
-// The balanced reduction. A row is merged at three levels, each in a fixed order: a lane folds its
-// run of entries, a warp passes open rows from run to run, and a last kernel joins what spans cut.
-#include "ops/balanced/kernel.h"
-#include "ops/balanced/walk.h"
+// The reduce pass on a GPU. A row is merged at three levels, each in a fixed order: a lane folds
+// its run of entries, a warp passes open rows from run to run, and a last kernel joins the cuts.
+#pragma once
+
+#include <utility>
+
+#include "engine/cuts.h"
+#include "engine/lane_entry.h"
+#include "engine/messages.h"
+#include "engine/walk.h"
 
 namespace torch_ext::ops {
-namespace {
 
 // One lane's part of one span: N features of every run that its group takes.
-template <typename T, int N, typename Reducer, bool HasWinners>
+template <int N, typename Message, typename Reducer>
 class SpanReduction {
-  using Term = Accumulator<T>;
-  using State = typename Reducer::State;
-  using States = Pack<State, N>;
+  using T = typename Message::Element;
+  using Weight = Accumulator<T>;
+  using States = Partial<Reducer, N>;
   using Out = typename Reducer::Out;
+  using Entry = LaneEntry<T, N, ReadsRow<Message> ? Access::kLoad : Access::kLoadWithoutRow>;
+  using Loaded = decltype(std::declval<Message>().load(std::declval<Entry>()));
 
   struct Run {
-    Pack<T, N> features[kRun];
-    Pack<Term, kRun> weights;
+    LanePlace place;
+    Loaded loaded[kRun];
+    HeadOf<Reducer> heads[kRun];
+    Pack<Weight, kRun> weights;
     Pack<uint32_t, kRun> sources;
     Pack<uint32_t, kRun> ids;
     Pack<uint16_t, kRun> marks;
-    uint32_t first_id;
+
+    __device__ Entry operator[](int k) const {
+      return {place, Mark::row(marks.at[k]), sources.at[k], ids.at[k], weights.at[k]};
+    }
   };
 
  public:
-  __device__ SpanReduction(const ReduceArgs& args, const Reducer& reducer, const Groups& groups,
-                           const Divisor& head_width, int64_t index, int64_t pass)
-      : args_(args), reducer_(reducer), groups_(groups), index_(index) {
-    // A lane past the end of the row repeats its start, and writes nothing.
-    writes_ = groups.pack(pass) * N < args.width;
-    feature_ = writes_ ? static_cast<uint32_t>(groups.pack(pass) * N) : 0;
-    head_ = head_width.divide(feature_);
+  // A head has `head_room` features' worth of lanes: its own, or more if the message sums over it.
+  __device__ SpanReduction(const Reduce<Reducer>& args, const Message& message,
+                           const Groups& groups, const Divisor& head_room, int64_t index,
+                           int64_t pass)
+      : args_(args), message_(message), groups_(groups), index_(index), is_first_pass_(pass == 0) {
+    // A lane without features repeats others, and writes nothing.
+    const int64_t slot = groups.pack(pass) * N;
+    if constexpr (SumsOverHead<Message>) {
+      const int64_t head = head_room.divide(slot);
+      const int64_t within = slot - head * head_room.value();
+      writes_ = head < args.pass.heads && within < args.pass.head_width;
+      head_ = static_cast<uint32_t>(lesser(head, args.pass.heads - 1));
+      feature_ = static_cast<uint32_t>(head_ * args.pass.head_width + (writes_ ? within : 0));
+      head_lanes_ = static_cast<int>(lesser<int64_t>(head_room.value() / N, kLanes));
+    } else {
+      writes_ = slot < args.pass.width;
+      feature_ = writes_ ? static_cast<uint32_t>(slot) : 0;
+      head_ = head_room.divide(feature_);
+    }
   }
 
   __device__ void run() {
-    Walk walk(args_.entries, index_, [&](int64_t row, unsigned empty) {
+    const Entries& entries = args_.pass.entries;
+    Walk walk(entries, index_, [&](int64_t row, unsigned empty) {
       for (int i = groups_.own(); i < kLanes; i += groups_.count()) {
         if (((empty >> i) & 1) != 0)
           write(rows_of_out(row), i, Pack<Out, N>::of(Reducer::of_empty_row()));
       }
     });
-    if constexpr (HasWinners) walk.mark_every_entry();
+    if constexpr (ReadsRow<Message>) walk.mark_every_entry();
     span_ = walk.span();
     out_ = computed_once(rows_of_out(span_.begin.row));
-    if (lane_id() == 0 && feature_ == 0) args_.first_rows[index_] = args_.entries.first_row(span_);
-    if (!walk.has_tail() && groups_.own() == 0) leave(args_.tail<State>(index_), identity());
+    if (lane_id() == 0 && is_first_pass_) args_.first_rows[index_] = entries.first_row(span_);
+    if (!walk.has_tail() && groups_.own() == 0) leave(args_.tail(index_), identity());
 
-    const bool stages_weights = args_.weights != nullptr && args_.heads == 1;
-    const auto stage_weights = [&](int64_t first_id, const Pack<uint32_t, kRun>& ids) {
-      auto weights = Pack<Term, kRun>::of(1);
-      if (stages_weights) {
-        const RowsFrom<const T> all(static_cast<const T*>(args_.weights) + first_id, 1);
-        TORCH_EXT_UNROLL
-        for (int k = 0; k < kRun; ++k) weights.at[k] = load_read_only(all[ids.at[k]]);
-      }
-      stage(staged_weights(), weights);
+    bool stages_weights = false;
+    if constexpr (HasWeights<Message>) {
+      stages_weights = message_.weights != nullptr && args_.pass.heads == 1;
+    }
+    const auto on_ids = [&](int64_t first_id, const Pack<uint32_t, kRun>& ids) {
+      stage_weights(stages_weights, first_id, ids);
     };
-    walk.for_each_tile(stages_weights, stage_weights, [&](const Tile& tile) {
+    walk.for_each_tile(stages_weights, on_ids, [&](const Tile& tile) {
       for (int first = 0; first < tile.count; first += groups_.count() * kRun) {
         reduce(load(tile, first + groups_.own() * kRun));
       }
@@ -64,54 +86,54 @@ class SpanReduction {
   }
 
  private:
-  __device__ static Term* staged_weights() {
-    __shared__ Pack<Term, kTileSize> of_each_warp[kWarpsPerBlock];
+  __device__ static Weight* staged_weights() {
+    __shared__ Pack<Weight, kTileSize> of_each_warp[kWarpsPerBlock];
     return of_each_warp[threadIdx.x / kLanes].at;
   }
 
-  __device__ static States identity() { return States::of(Reducer::identity()); }
-
-  __device__ static States merge(const States& left, States right) {
-    TORCH_EXT_UNROLL
-    for (int f = 0; f < N; ++f) right.at[f] = Reducer::merge(left.at[f], right.at[f]);
-    return right;
+  // With one head, all lanes want the same weights, so the warp loads them together.
+  __device__ void stage_weights([[maybe_unused]] bool are_given, [[maybe_unused]] int64_t first_id,
+                                [[maybe_unused]] const Pack<uint32_t, kRun>& ids) const {
+    if constexpr (HasWeights<Message>) {
+      auto weights = Pack<Weight, kRun>::of(1);
+      if (are_given) {
+        const RowsFrom<const T> all(message_.weights + first_id, 1);
+        TORCH_EXT_UNROLL
+        for (int k = 0; k < kRun; ++k) weights.at[k] = load_read_only(all[ids.at[k]]);
+      }
+      stage(staged_weights(), weights);
+    }
   }
+
+  __device__ static States identity() { return States::identity(); }
 
   // Every load is under way before the first is needed.
   [[nodiscard]] __device__ Run load(const Tile& tile, int first) const {
-    Run run;
+    Run run{{args_.pass, feature_, head_, span_.begin.row, tile.first_source, tile.first_id,
+             head_lanes_}};
     run.sources = load_run(tile.sources + first);
-    const RowsFrom<const T> x(
-        static_cast<const T*>(args_.x) + tile.first_source * args_.width + feature_, args_.width);
-    TORCH_EXT_UNROLL
-    for (int k = 0; k < kRun; ++k) run.features[k] = load_pack<T, N>(x[run.sources.at[k]]);
     run.ids = load_run(tile.ids + first);
     run.marks = load_run(tile.marks + first);
-    run.first_id = static_cast<uint32_t>(tile.first_id);
-    if (args_.heads == 1) {
-      run.weights = load_run(staged_weights() + first);
-      return run;
-    }
-    const RowsFrom<const T> weights(
-        static_cast<const T*>(args_.weights) + tile.first_id * args_.heads + head_, args_.heads);
     TORCH_EXT_UNROLL
-    for (int k = 0; k < kRun; ++k) run.weights.at[k] = load_read_only(weights[run.ids.at[k]]);
+    for (int k = 0; k < kRun; ++k) run.loaded[k] = message_.load(run[k]);
+    if constexpr (HasWeights<Message>) {
+      if (args_.pass.heads == 1 || message_.weights == nullptr) {
+        run.weights = load_run(staged_weights() + first);
+      } else {
+        TORCH_EXT_UNROLL
+        for (int k = 0; k < kRun; ++k) run.weights.at[k] = run[k].head_of_id(message_.weights);
+      }
+    }
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < kRun; ++k) {
+      run.heads[k] = head_of(args_.reducer, message_, run[k], run.loaded[k]);
+    }
     return run;
   }
 
   __device__ void add(States& states, const Run& run, int k) const {
-    const uint32_t id = run.first_id + run.ids.at[k];
-    auto winners = Pack<uint32_t, N>::of(id);
-    if constexpr (HasWinners) {
-      const int64_t row = args_.winners.by_source ? run.sources.at[k]
-                                                  : span_.begin.row + Mark::row(run.marks.at[k]);
-      winners = load_pack<uint32_t, N>(args_.winners.ids + row * args_.width + feature_);
-    }
-    TORCH_EXT_UNROLL
-    for (int f = 0; f < N; ++f) {
-      const State term = reducer_.lift(run.weights.at[k] * run.features[k].at[f], id);
-      if (winners.at[f] == id) states.at[f] = Reducer::merge(states.at[f], term);
-    }
+    const auto terms = message_.terms(run[k], run.loaded[k]);
+    states.add(run.heads[k], [&](int f) { return args_.reducer.lift(terms(f), run[k].id()); });
   }
 
   // A span's last entry is marked, so whatever the slots after it add to open_ is never used.
@@ -177,39 +199,44 @@ class SpanReduction {
     const unsigned row = Mark::row(mark);
     if ((mark & Mark::kIsCut) != 0) {
       const bool is_tail = row == static_cast<unsigned>(span_.end.row - span_.begin.row);
-      leave(is_tail ? args_.tail<State>(index_) : args_.head<State>(index_), states);
+      leave(is_tail ? args_.tail(index_) : args_.opening(index_), states);
       return;
     }
     int64_t length = 0;
-    if constexpr (std::is_same_v<Reducer, Mean<T>>) {
-      const IndexArray& indptr = args_.entries.offsets.indptr;
+    if constexpr (NeedsLength<Reducer>) {
+      const IndexArray& indptr = args_.pass.entries.offsets.indptr;
       length = indptr[span_.begin.row + row + 1] - indptr[span_.begin.row + row];
     }
     Pack<Out, N> results;
     TORCH_EXT_UNROLL
-    for (int f = 0; f < N; ++f) results.at[f] = reducer_.finish(states.at[f], length);
+    for (int f = 0; f < N; ++f) results.at[f] = states.finish(args_.reducer, f, length);
     write(out_, row, results);
   }
 
   [[nodiscard]] __device__ Out* rows_of_out(int64_t first) const {
-    return static_cast<Out*>(args_.out) + first * args_.width + feature_;
+    return args_.out + first * args_.pass.width + feature_;
   }
 
   __device__ void write(Out* first, unsigned row, const Pack<Out, N>& results) const {
-    const RowsFrom out(first, args_.width);
+    const RowsFrom out(first, args_.pass.width);
     if (writes_) store_streaming(reinterpret_cast<Pack<Out, N>*>(out[row]), results);
   }
 
-  __device__ void leave(State* scratch, const States& states) const {
-    if (writes_) store_pack(scratch + feature_, states);
+  __device__ void leave(Partial<Reducer>* cells, const States& states) const {
+    Pack<Partial<Reducer>, N> each;
+    TORCH_EXT_UNROLL
+    for (int f = 0; f < N; ++f) each.at[f] = states.feature(f);
+    if (writes_) store_pack(cells + feature_, each);
   }
 
-  const ReduceArgs& args_;
-  const Reducer& reducer_;
+  const Reduce<Reducer>& args_;
+  const Message& message_;
   const Groups& groups_;
   int64_t index_;
+  bool is_first_pass_;
   uint32_t feature_;
   uint32_t head_;
+  int head_lanes_ = 1;
   bool writes_;
   Span span_{};
   Out* out_ = nullptr;
@@ -218,69 +245,32 @@ class SpanReduction {
   bool is_spread_ = false;
 };
 
-template <typename T, int N, typename Reducer, bool HasWinners>
-__global__ void __launch_bounds__(kWalkBlock, blocks_per_sm<T, N>(std::is_same_v<Reducer, Sum<T>> &&
-                                                                  !HasWinners))
-    reduce_kernel(TORCH_EXT_GRID_CONSTANT const ReduceArgs args, const Reducer reducer,
-                  const Groups groups, const Divisor spans, const Divisor head_width) {
+template <int N, typename Message, typename Reducer>
+__global__ void __launch_bounds__(kWalkBlock, tuning::blocks_per_sm<typename Message::Element, N>(
+                                                  IsLean<Message>&& IsLean<Reducer>))
+    reduce_kernel(TORCH_EXT_GRID_CONSTANT const Reduce<Reducer> args,
+                  TORCH_EXT_GRID_CONSTANT const Message message, const Groups groups,
+                  const Divisor spans, const Divisor head_room) {
   for_each_span(spans, groups, [&](int64_t span, int64_t pass) {
-    SpanReduction<T, N, Reducer, HasWinners>(args, reducer, groups, head_width, span, pass).run();
+    SpanReduction<N, Message, Reducer>(args, message, groups, head_room, span, pass).run();
   });
-  check_offsets(args.entries.offsets);
+  check_offsets(args.pass.entries.offsets);
 }
 
 template <typename Reducer>
-__global__ void bundle_kernel(const ReduceArgs args, const Divisor width) {
-  for (const int64_t item : grid_stride(args.bundles() * args.width)) {
+__global__ void bundle_kernel(const Reduce<Reducer> args, const Divisor width) {
+  for (const int64_t item : grid_stride(args.bundles() * width.value())) {
     const int64_t bundle = width.divide(item);
-    merge_bundle<Reducer>(args, bundle, item - bundle * args.width);
+    args.merge_bundle(bundle, item - bundle * width.value());
   }
 }
 
 template <typename Reducer>
-__global__ void join_kernel(const ReduceArgs args, const Reducer reducer, const Divisor width) {
-  for (const int64_t item : grid_stride(args.entries.spans() * args.width)) {
+__global__ void join_kernel(const Reduce<Reducer> args, const Divisor width) {
+  for (const int64_t item : grid_stride(args.spans * width.value())) {
     const int64_t span = width.divide(item);
-    join_cut_row(args, reducer, span, item - span * args.width);
+    args.join_cut_row(span, item - span * width.value());
   }
-}
-
-// Calls visit(kernel, reducer, groups).
-template <typename T, typename Visit>
-void with_kernel(const ReduceArgs& args, const Visit& visit) {
-  with_reducer<T>(args, [&](auto reducer, auto has_winners) {
-    using Reducer = decltype(reducer);
-    constexpr bool kHasWinners = decltype(has_winners)::value;
-    const bool in_packs = are_in_packs<T>(args.head_width, args.x, args.winners.ids);
-    visit(in_packs ? reduce_kernel<T, kPackSize<T>, Reducer, kHasWinners>
-                   : reduce_kernel<T, 1, Reducer, kHasWinners>,
-          reducer, Groups(args.width / (in_packs ? kPackSize<T> : 1)));
-  });
-}
-
-}  // namespace
-
-int64_t span_length(const ReduceArgs& args, StreamHandle /*stream*/) {
-  int64_t length = 0;
-  const auto plan = [&](auto kernel, auto /*reducer*/, const Groups& groups) {
-    length = span_length(kernel, args.entries.offsets, groups);
-  };
-  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, with_kernel<T>(args, plan));
-  return length;
-}
-
-void launch_reduce(const ReduceArgs& args, StreamHandle stream) {
-  const auto run = [&](auto kernel, auto reducer, const Groups& groups) {
-    using Reducer = decltype(reducer);
-    const int64_t spans = args.entries.spans();
-    launch(kernel, walk_policy(args.entries, groups), stream, args, reducer, groups, Divisor(spans),
-           Divisor(args.head_width));
-    if (spans == 1) return;
-    const Divisor width(args.width);
-    launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * args.width), stream, args, width);
-    launch(join_kernel<Reducer>, Vectorized(spans * args.width), stream, args, reducer, width);
-  };
-  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, with_kernel<T>(args, run));
 }
 
 }  // namespace torch_ext::ops

@@ -1,14 +1,24 @@
-// What can be made of a row's terms. A reducer lifts each term to a State, merges states in any
-// grouping, and finishes one into its Out. Terms come in the accumulator type of T.
+// What can be made of a row's terms. A reducer has
+//
+//   State, identity(), merge(a, b)    for one feature; states are merged in any grouping
+//   lift(term, id)                    the State of one entry, whose term is in the accumulator type
+//   Out, finish(state), of_empty_row()
+//
+// With kNeedsLength, finish() also gets the row's length.
+//
+// A reducer may keep a Head besides: state that all features of a head share, such as the running
+// maximum of an online softmax. It then has no_head() and lift_head(score), and finish() also gets
+// the Head. In place of merge() it has meet(left, right), which merges two Heads into the right one
+// and returns the merge() for their features.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 #include <limits>
 
-#include "ops/balanced/entries.h"
-#include "ops/common/bits.h"
-#include "ops/common/fast_math.h"
+#include "core/bits.h"
+#include "core/fast_math.h"
+#include "engine/entries.h"
 #include "torch_ext/kernel/dispatch.h"
 
 namespace torch_ext::ops {
@@ -19,23 +29,35 @@ inline constexpr Float kInfinity = std::numeric_limits<Float>::infinity();
 template <typename Float>
 inline constexpr Float kLowest = std::numeric_limits<Float>::lowest();
 
+template <typename Reducer>
+concept HasHead = requires { typename Reducer::Head; };
+
+template <typename Reducer>
+concept NeedsLength = Reducer::kNeedsLength;
+
+// Of messages too.
+template <typename Part>
+concept IsLean = Part::kIsLean;
+
 template <typename T>
 struct Sum {
   using Term = Accumulator<T>;
   using State = Term;
   using Out = T;
+  static constexpr bool kIsLean = true;
 
   TORCH_EXT_HOST_DEVICE static Out of_empty_row() { return static_cast<T>(Term{0}); }
   TORCH_EXT_HOST_DEVICE static State identity() { return 0; }
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) { return a + b; }
   TORCH_EXT_HOST_DEVICE static State lift(Term term, uint32_t /*id*/) { return term; }
-  TORCH_EXT_HOST_DEVICE static Out finish(State sum, int64_t /*length*/) {
-    return static_cast<T>(sum);
-  }
+  TORCH_EXT_HOST_DEVICE static Out finish(State sum) { return static_cast<T>(sum); }
 };
 
 template <typename T>
 struct Mean : Sum<T> {
+  static constexpr bool kIsLean = false;
+  static constexpr bool kNeedsLength = true;
+
   TORCH_EXT_HOST_DEVICE static T finish(Accumulator<T> sum, int64_t length) {
     return static_cast<T>(sum / static_cast<Accumulator<T>>(length));
   }
@@ -52,14 +74,12 @@ struct Extreme {
 
   TORCH_EXT_HOST_DEVICE static Out of_empty_row() { return static_cast<T>(Term{0}); }
   TORCH_EXT_HOST_DEVICE static State identity() { return -kInfinity<Term>; }
-  TORCH_EXT_HOST_DEVICE static State merge(State a, State b) {
-    return b > a || __builtin_isnan(b) ? b : a;
-  }
+  TORCH_EXT_HOST_DEVICE static State merge(State a, State b) { return b > a || is_nan(b) ? b : a; }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE State lift(Term term, uint32_t /*id*/) const {
     return sign * term;
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Out finish(State best, int64_t /*length*/) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Out finish(State best) const {
     return static_cast<T>(sign * best);
   }
 };
@@ -80,15 +100,15 @@ struct Winner {
   TORCH_EXT_HOST_DEVICE static Out of_empty_row() { return kNoEntry; }
   TORCH_EXT_HOST_DEVICE static State identity() { return {-kInfinity<Term>, kNoEntry}; }
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) {
-    const bool a_holds = a.term >= b.term || __builtin_isnan(a.term);
-    const bool b_holds = b.term >= a.term || __builtin_isnan(b.term);
+    const bool a_holds = a.term >= b.term || is_nan(a.term);
+    const bool b_holds = b.term >= a.term || is_nan(b.term);
     return a_holds && (!b_holds || a.id < b.id) ? a : b;
   }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE State lift(Term term, uint32_t id) const {
     return {sign * term, id};
   }
 
-  TORCH_EXT_HOST_DEVICE static Out finish(State best, int64_t /*length*/) { return best.id; }
+  TORCH_EXT_HOST_DEVICE static Out finish(State best) { return best.id; }
 };
 
 // Turns the scores of one row into its softmax.
@@ -102,7 +122,7 @@ struct alignas(2 * sizeof(Float)) Normalizer {
   }
 };
 
-// A row's Normalizer in one pass: the sum of exponentials is rescaled whenever the maximum rises.
+// A row's Normalizer by an online softmax: the sum is rescaled whenever the maximum rises.
 template <typename T>
 struct Exponentials {
   using Term = Accumulator<T>;
@@ -124,7 +144,7 @@ struct Exponentials {
   }
   TORCH_EXT_HOST_DEVICE static State lift(Term score, uint32_t /*id*/) { return {score, 1}; }
 
-  TORCH_EXT_HOST_DEVICE static Out finish(State state, int64_t /*length*/) {
+  TORCH_EXT_HOST_DEVICE static Out finish(State state) {
     // The difference is 0, or NaN for a score of +inf, which spoils its whole row as in torch.
     return {state.max, state.sum == 0
                            ? 0

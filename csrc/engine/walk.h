@@ -5,29 +5,22 @@
 // features. The lanes form groups, each as wide as a row of features needs, which share out a tile.
 #pragma once
 
-#include "ops/balanced/entries.h"
-#include "ops/common/bits.h"
-#include "ops/common/layout.h"
-#include "ops/common/warp.h"
+#include "core/bits.h"
+#include "core/layout.h"
+#include "core/warp.h"
+#include "engine/entries.h"
+#include "engine/tuning.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
 
-// The entries whose loads a lane has in flight.
-inline constexpr int kRun = 8;
-inline constexpr int kTileSize = kLanes * kRun;
-inline constexpr int kLongestSpan = 8 * kTileSize;
-inline constexpr int kWarpsPerBlock = 4;
-inline constexpr int kWalkBlock = kWarpsPerBlock * kLanes;
+using tuning::kLongestSpan;
+using tuning::kRun;
+using tuning::kWarpsPerBlock;
 
-// How many blocks to fit on an SM, which sets the registers that a kernel may have: about as few as
-// it takes not to spill. A lean kernel only multiplies and adds.
-template <typename T, int N>
-constexpr int blocks_per_sm(bool is_lean) {
-  if (sizeof(T) > sizeof(float)) return 4;
-  if (N == 1) return 6;
-  return is_lean && sizeof(T) == sizeof(float) ? 5 : 4;
-}
+inline constexpr int kTileSize = kLanes * kRun;
+inline constexpr int kWalkBlock = kWarpsPerBlock * kLanes;
+static_assert(kLongestSpan % kTileSize == 0);
 
 // Which of a row's packs of features a lane has. A row of more than kLanes packs takes several
 // passes, each of which is a warp's work of its own.
@@ -46,21 +39,6 @@ struct Groups {
   }
 };
 
-// As long as can be, since each is a search and a cut, and then shortened to fill whole waves of
-// the kernel's warps: in a last wave that is not full, SMs stand idle for the time of a span.
-inline int64_t span_length(Kernel kernel, const Offsets& offsets, const Groups& groups) {
-  const int64_t warps =
-      detail::PlacedKernel(kernel).fullest({.block = kWalkBlock}).grid * kWarpsPerBlock;
-  const int64_t length = offsets.rows + offsets.entries;
-  const int64_t waves = ceil_div(ceil_div(length, kLongestSpan) * groups.passes, warps);
-  const int64_t spans = greater<int64_t>(waves * warps / groups.passes, 1);
-  return greater<int64_t>(ceil_div(length, spans), greater(groups.count() * kRun, 64));
-}
-
-inline Vectorized walk_policy(const Entries& entries, const Groups& groups) {
-  return Vectorized(entries.spans() * groups.passes * kLanes).block_range(kWalkBlock, kWalkBlock);
-}
-
 // Calls visit(span, pass) on this warp's share of the work. The loop is over blocks, which keeps it
 // in uniform registers.
 template <typename Visit>
@@ -73,32 +51,6 @@ __device__ void for_each_span(const Divisor& spans, const Groups& groups, const 
     visit(item - pass * spans.value(), pass);
   }
 }
-
-// Whether every row of these tensors is whole aligned packs.
-template <typename T, typename... Pointers>
-bool are_in_packs(int64_t width, const Pointers*... tensors) {
-  return width % kPackSize<T> == 0 &&
-         ((reinterpret_cast<uintptr_t>(tensors) % kPackBytes == 0) && ...);
-}
-
-// The rows of a contiguous matrix, from some element on. An address is one instruction.
-template <typename T>
-class RowsFrom {
- public:
-  __device__ RowsFrom(T* first, int64_t width)
-      : first_(first), row_bytes_(static_cast<uint32_t>(width * sizeof(T))) {}
-
-  __device__ T* operator[](uint32_t row) const {
-    T* address = nullptr;
-    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes_), "l"(first_));
-    __builtin_assume(__isGlobal(address));
-    return address;
-  }
-
- private:
-  T* first_;
-  uint32_t row_bytes_;
-};
 
 // An entry's mark is its row, counted from the span's first, and these flags.
 struct Mark {
@@ -329,11 +281,26 @@ __device__ inline void check_offsets(const Offsets& offsets) {
   }
 }
 
+// For passes that compute something for each entry: calls on_tile(tile, the span's first row, pass)
+// on this warp's share of the work.
+template <typename OnTile>
+__device__ void for_each_tile(const Entries& entries, const Groups& groups, const Divisor& spans,
+                              const OnTile& on_tile) {
+  for_each_span(spans, groups, [&](int64_t span, int64_t pass) {
+    // Backwards, to start on what the pass before this one left in the cache.
+    Walk walk(entries, spans.value() - 1 - span, [](int64_t /*row*/, unsigned /*empty*/) {});
+    walk.mark_every_entry();
+    walk.for_each_tile(
+        false, [](int64_t /*first_id*/, const auto& /*ids*/) {},
+        [&](const Tile& tile) { on_tile(tile, walk.span().begin.row, pass); });
+  });
+}
+
 // For passes that write a row of `out` for each entry.
 template <typename T>
 __device__ void zero_strays(const Entries& entries, int64_t width, T* out) {
   // There are seldom any, so most blocks do not wait to find out.
-  const int64_t threads = int64_t{lesser(gridDim.x, 256U)} * kWalkBlock;
+  const int64_t threads = int64_t{lesser(gridDim.x, tuning::kStrayBlocks)} * kWalkBlock;
   const int64_t thread = int64_t{blockIdx.x} * kWalkBlock + threadIdx.x;
   if (thread >= threads) return;
   TORCH_EXT_UNROLL_BY(1)

@@ -33,6 +33,8 @@ def test_an_sdist_installs_and_compiles_at_first_import(tmp_path):
         return {path.relative_to(folder) for path in folder.rglob("*.*")}
 
     assert files(site / "torch_ext/csrc") == files(ROOT / "csrc")
+    modules = {path for path in files(ROOT / "torch_ext") if path.suffix == ".py"}
+    assert modules - files(site / "torch_ext") == set()
 
     # Unoptimised, since it only has to work.
     settings = {"TORCH_EXT_CACHE": str(tmp_path / "cache"), "TORCH_EXT_CXXFLAGS": "-O0"}
@@ -59,6 +61,28 @@ def test_a_deleted_source_is_not_shipped_and_a_failed_import_gives_the_versions(
     assert not stale.exists()
     said = python("-m", "torch_ext", folder=tmp_path / "staged", **settings).stderr
     assert re.search(r"forbids compiling.*\n\(torch 2.* Python 3", said)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_gpu_kernels_are_compiled_by_the_calls_that_need_them(tmp_path):
+    copy_of_the_project(tmp_path)
+    # One is first needed in a graph capture, and one on the thread of a backward pass.
+    script = """
+import torch, torch_ext
+ids, graph = torch.tensor([0, 0, 1]).cuda(), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    indptr = torch_ext.index_to_ptr(ids, 2)
+graph.replay()
+values = torch.ones(2).cuda().requires_grad_()
+torch_ext.segment_gather(values, indptr, 3).sum().backward()
+print(indptr.tolist(), values.grad.tolist())
+"""
+    settings = {"folder": tmp_path, "TORCH_EXT_CACHE": str(tmp_path / "cache")}
+    runs = [python("-c", script, **settings) for _ in range(2)]
+    assert [succeeded(done) for done in runs] == ["[0, 2, 3] [2.0, 1.0]\n"] * 2
+    assert [done.stderr.count("the first call that needs") for done in runs] == [3, 0]
+    assert len(list(tmp_path.glob("cache/*/kernels/*.so"))) == 3
 
 
 def test_the_report_runs_every_op(device):

@@ -2,23 +2,15 @@ import pytest
 import torch
 from inputs import FLOATS, assert_same, name_of, outputs
 from op_table import OPS, each_of, every_differentiable_op, requiring_grad
-from torch.autograd import forward_ad
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import torch_ext
 
 
-def as_function_of_floats(op, call):
-    def function(*floats):
-        given = dict(zip(op.differentiable, floats, strict=True))
-        return op.function(*(given.get(i, arg) for i, arg in enumerate(call.args)), **call.kwargs)
-
-    return function, tuple(op.floats(call))
-
-
 @every_differentiable_op
 def test_first_and_second_order(op, device):
-    function, floats = as_function_of_floats(op, op.sized(4).to(device))
+    function, floats = op.of_floats(op.sized(4).to(device))
     floats = [torch.randn_like(x, dtype=torch.double, requires_grad=True) for x in floats]
     assert torch.autograd.gradcheck(function, floats, nondet_tol=1e-12)
     assert torch.autograd.gradgradcheck(lambda *x: function(*x).square(), floats, nondet_tol=1e-9)
@@ -51,20 +43,48 @@ def test_one_gradient_without_the_other(op, device):
 
 
 @every_differentiable_op
-def test_unsupported_modes_raise(op, device):
-    function, floats = as_function_of_floats(op, op.sized(4).to(device))
-    for dual in floats:
-        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-            function(*(forward_ad.make_dual(x, x) if x is dual else x for x in floats))
-    with pytest.raises(NotImplementedError, match="forward-mode"):
-        torch.func.jvp(function, floats, floats)
-    with pytest.raises(RuntimeError, match="functorch"):
-        torch.func.grad(lambda *x: function(*x).sum())(*floats)
+def test_nothing_passes_through_an_entry_in_no_row(op, device):
+    """Not even a NaN that its gradient brings. Every float is positive, so only such a 0 is one."""
+    for call in op.samples():
+        function, floats = op.of_floats(call.to(device))
+        floats = [
+            (torch.rand_like(x, dtype=torch.double) + 1 + 9 * (i == 0))
+            for i, x in enumerate(floats)
+        ]
+        result, pull_back = torch.func.vjp(function, *floats)
+        poisoned, clean = (torch.where(result == 0, fill, result) for fill in [torch.nan, 0])
+        torch.testing.assert_close(pull_back(poisoned), pull_back(clean))
+
+
+@every_differentiable_op
+def test_a_second_backward_pass_needs_retain_graph(op):
+    result = requiring_grad(op, op.sized(9))(op.function).sum()
+    result.backward(retain_graph=True)
+    result.backward()
+    with pytest.raises(RuntimeError, match="backward through the graph a second time"):
+        result.backward()
+
+
+@every_differentiable_op
+def test_a_result_is_freed_without_the_collector(op):
+    result = requiring_grad(op, op.sized(9))(op.function)
+    memory = StorageWeakRef(result.untyped_storage())
+    del result
+    assert memory.expired()
+
+
+def test_a_long_chain_of_nodes_is_freed_without_recursion():
+    x, indptr = torch.ones(1, requires_grad=True), torch.arange(2)
+    y = x
+    for _ in range(200_000):
+        y = torch_ext.segment_reduce(y, indptr)
+    assert torch.autograd.grad(y, x) == (1,)
+    del y
 
 
 @every_differentiable_op
 def test_checkpointing(op, device):
-    function, floats = as_function_of_floats(op, requiring_grad(op, op.sized(9).to(device)))
+    function, floats = op.of_floats(requiring_grad(op, op.sized(9).to(device)))
     results = checkpoint(function, *floats, use_reentrant=False), function(*floats)
     assert_same(*(torch.autograd.grad(y.square().sum(), floats) for y in results))
 
@@ -73,7 +93,7 @@ def test_checkpointing(op, device):
 def test_changing_a_saved_index_raises(op, device):
     call = requiring_grad(op, op.sized(9).to(device))
     result = call(op.function)
-    call.args[1].add_(1)
+    next(x for x in call.tensors() if not x.is_floating_point()).add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
 

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from inputs import Call
+from inputs import Call, assert_close
 from op_table import every_differentiable_op, every_schema, requiring_grad
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -44,6 +44,33 @@ def test_gradients_of_one_graph_for_many_sizes(op, device, compile_afresh):
     assert counter.frame_count == 1
 
 
+@every_differentiable_op
+def test_compiled_autograd(op, device):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    for n in [11, 23, 23]:
+        call = requiring_grad(op, op.sized(n).to(device))
+        expected = torch.autograd.grad(call(op.function).square().sum(), op.floats(call))
+        loss = call(op.function).square().sum()
+        with torch._dynamo.compiled_autograd._enable(
+            torch.compile(backend=counter, fullgraph=True)
+        ):
+            loss.backward()
+        op.assert_equal(tuple(x.grad for x in op.floats(call)), expected)
+    assert 1 <= counter.frame_count <= 2
+
+
+@every_differentiable_op
+def test_transforms_inside_a_compiled_function(op, device, compile_afresh):
+    function, floats = op.of_floats(op.sized(5).to(device), caller(op))
+
+    def per_sample(batch):
+        return torch.vmap(torch.func.grad(lambda x: function(x, *floats[1:]).sin().sum()))(batch)
+
+    batch = torch.randn(3, *floats[0].shape, device=device)
+    assert_close(compile_afresh(per_sample, backend="aot_eager")(batch), per_sample(batch))
+
+
 @every_schema
 @pytest.mark.parametrize("compile_mode", ["reduce-overhead", "max-autotune"])
 def test_compile_modes(op, compile_mode, device, compile_afresh):
@@ -79,6 +106,8 @@ def test_export_save_and_load(op, device):
     stored.seek(0)
     loaded = torch.export.load(stored)
 
+    # A bound would refuse a plain torch.export.Dim, which has none.
+    assert all(size.upper > 2**62 for size in program.range_constraints.values())
     assert op.overload in [node.target for node in loaded.graph.nodes]
     op.assert_equal(loaded.module()(as_tensors(call.to(device))), call(op.reference))
 

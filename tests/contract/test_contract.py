@@ -2,27 +2,28 @@
 
 import pytest
 import torch
-from inputs import AWKWARD_FORMS, assert_close, assert_same, outputs
+from inputs import AWKWARD_FORMS, SUBCLASSES, assert_close, assert_same, outputs, poisoned_memory
 from op_table import OPS, each_of, every_op, requiring_grad
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+
+
+def ops_with_tensors():
+    names = torch._C._dispatch_get_all_op_names()
+    registered = {name.partition("::")[2] for name in names if name.startswith("torch_ext::")}
+    return registered - {"_built_with_cuda"}
 
 
 def test_every_registered_op_has_a_row():
-    names = torch._C._dispatch_get_all_op_names()
-    registered = {name.partition("::")[2] for name in names if name.startswith("torch_ext::")}
-    # The last three sync and are never traced. test_csr.py covers them.
-    with_tensors = registered - {
-        "_built_with_cuda",
-        "_csr_from_coo",
-        "_csr_from_csr",
-        "_csr_from_saved",
-    }
-    assert with_tensors == {op.name for op in OPS}
+    # These sync and are never traced. The tests of CSR cover them.
+    checking = {"_csr_from", "_csr_from_coo", "_csr_from_csr", "_csr_from_saved"}
+    assert ops_with_tensors() - checking == {op.name for op in OPS}
 
 
-@every_op
-def test_has_its_own_kernels(op):
-    for key in ["CPU", "CUDA", "Meta"]:
-        assert torch._C._dispatch_has_kernel_for_dispatch_key(f"torch_ext::{op.name}", key)
+@pytest.mark.parametrize("name", sorted(ops_with_tensors()))
+def test_no_kernel_comes_before_a_subclass_has_had_its_turn(name):
+    key = "CompositeImplicitAutograd"
+    assert not torch._C._dispatch_has_kernel_for_dispatch_key(f"torch_ext::{name}", key)
 
 
 @every_op
@@ -38,6 +39,48 @@ def test_matches_the_reference(op, device):
 def test_layout_does_not_matter(op, form, device):
     for call in op.samples():
         op.assert_equal(call.to(device).map(form)(op.function), call(op.reference))
+
+
+@every_op
+@pytest.mark.parametrize("subclass", SUBCLASSES.values(), ids=SUBCLASSES)
+def test_tensor_subclasses(op, subclass, device):
+    for call in [op.sized(9), *op.samples()][::4]:
+        result = outputs(call.to(device).map(subclass)(op.function))
+        plain = tuple(output.clone().as_subclass(torch.Tensor) for output in result)
+        op.assert_equal(plain, outputs(call(op.reference)))
+
+
+@every_op
+def test_fake_tensors(op, device):
+    def description(result):
+        return [(x.shape, x.dtype, x.stride(), x.device) for x in outputs(result)]
+
+    for call in [op.sized(9), *op.samples()][::4]:
+        real = call.to(device)
+        with FakeTensorMode() as fakes:
+            faked = real.map(fakes.from_tensor)(op.function)
+        assert description(faked) == description(real(op.function))
+
+
+@every_op
+@pytest.mark.parametrize("tracing_mode", ["real", "fake", "symbolic"])
+def test_make_fx(op, tracing_mode, device):
+    example, call = op.sized(9).to(device), op.sized(9)
+
+    def function(tensors):
+        remaining = iter(tensors)
+        return example.map(lambda _: next(remaining))(op.function)
+
+    traced = make_fx(function, tracing_mode=tracing_mode)(example.tensors())
+    op.assert_equal(traced(call.to(device).tensors()), call(op.reference))
+
+
+@every_op
+def test_poisoned_memory(op, device):
+    for call in op.samples():
+        expected, on_device = call(op.reference), call.to(device)
+        with poisoned_memory():
+            op.assert_equal(on_device(op.function), expected)
 
 
 @every_op
@@ -113,14 +156,24 @@ def test_inference_mode(op, device):
 
 @every_op
 def test_thread_count_does_not_matter(op):
-    call = op.sized(300)
-    threads = torch.get_num_threads()
+    # Far past the sizes at which a kernel takes a second thread, and with sums that round.
+    for n in (4**power for power in range(4, 10)):
+        call = op.sized(n)
+        if (
+            max(x.numel() for x in [*call.tensors(), *outputs(call.to("meta")(op.function))])
+            > 2**17
+        ):
+            break
+    for tensor in op.floats(call):
+        tensor.normal_()
+    threads, results = torch.get_num_threads(), []
     try:
         for count in [1, 3]:
             torch.set_num_threads(count)
-            op.assert_equal(call.to("cpu")(op.function), call(op.reference))
+            results.append(call.to("cpu")(op.function))
     finally:
         torch.set_num_threads(threads)
+    assert_same(*results)
 
 
 @every_op

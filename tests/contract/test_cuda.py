@@ -96,7 +96,18 @@ def test_a_device_that_is_not_current(op):
         ("searchsorted(t(4, 5), t(4), sorter=t(2, 2))", "sorter holds 2"),
         ("segment_reduce(t(5.0, 6), t(0, 3))", "gives row 0 the entries 0 to 3"),
         ("segment_gather(t(5.0, 6), t(0, 2, 1), 2)", "gives row 1 the entries 2 to 1"),
-        ("segment_softmax(t(5.0, 6), t(0, 2), edge_ids=t(0, 2))", "entry 1 refers to row 2"),
+        ("segment_softmax(t(5.0, 6), t(0, 2), edge_ids=t(0, 2))", "edge_ids[1] is 2, out of"),
+        ("segment_gather(t(1.0, 2), t(0, 2, 4), 4, edge_ids=t(0, 0, 0, 0))", "be a permutation"),
+        ("segment_softmax(many.float(), t(0, 9), edge_ids=many.clamp(min=1))", "be a permutation"),
+        ("index_to_ptr(swapped(many, 777_777), 2**21)", "must ascend, but index[777778] is 777777"),
+        ("index_to_ptr(swapped(many, 777_777) // 2, 2**20)", "must ascend, but index[777778]"),
+        ("index_to_ptr(swapped(many, 4095).int() // 16, 2**17)", "must ascend, but index[4096]"),
+        ("index_to_ptr(many // 16 - 1, 2**17)", "index[0] is -1"),
+        ("index_to_ptr((many + 1) // 16, 2**17)", "index[2097151] is 131072, out of range"),
+        (
+            "pyg.GCNConv(1, 1).cuda()(t([0.0]), t([25], [0]))",
+            "has the source 25, out of range for 1",
+        ),
         ("index_to_ptr(t(0, 5, 1), 3)", "index[1] is 5, out of range for 3 rows"),
         ("index_to_ptr(torch.arange(3 << 20).cuda(), (3 << 20) - 1)", "index[3145727] is 3145727"),
         ("index_to_ptr(torch.arange(-1, 3 << 20).cuda(), 3 << 20)", "index[0] is -1"),
@@ -108,8 +119,10 @@ def test_a_device_that_is_not_current(op):
 def test_a_bad_value_trips_a_device_assert(call, message):
     # An assert ruins the CUDA context, so each needs a process of its own.
     script = f"""
-import torch, torch_ext
+import torch, torch_ext{".pyg" * ("pyg" in call)}
 t = lambda *values: torch.tensor(values, device="cuda")
+many = torch.arange(2**21, device="cuda")
+swapped = lambda ids, i: ids.index_copy(0, t(i, i + 1), ids[t(i + 1, i)])
 torch_ext.{call}.cpu()
 """
     done = python("-c", script)

@@ -12,7 +12,7 @@ from toolchain import run, succeeded
 
 import torch_ext
 from torch_ext import CSR
-from torch_ext._build.toolchain import TORCH, include_flags
+from torch_ext._build.commands import TORCH, include_flags
 
 
 def test_threads_and_streams_at_once(device):

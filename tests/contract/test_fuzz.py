@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from inputs import AWKWARD_FORMS, FLOATS, INTEGERS, Call, outputs
+from inputs import AWKWARD_FORMS, FLOATS, INTEGERS, Call, assert_same, outputs, poisoned_memory
 from op_table import OPS, each_of, every_op
 
 ROUNDS = 40
@@ -81,10 +81,12 @@ def index_tensors(call):
 
 
 def assert_survives(op, call, device):
-    """Whatever it accepts, it answers in the shape that a trace would predict."""
+    """Whatever it accepts, it answers in the shape that a trace would predict, and in full."""
     on_cpu = result_or_refusal(op, call.to("cpu"))
     if on_cpu is not None:
         assert description(on_cpu) == description(outputs(call.to("meta")(op.function)))
+        with poisoned_memory():
+            assert_same(outputs(call.to("cpu")(op.function)), on_cpu)
     if device == "cuda" and (on_cpu is not None or os.environ.get("TORCH_EXT_SURVIVES_FAILURES")):
         on_gpu = result_or_refusal(op, call.to("cuda"))
         torch.cuda.synchronize()

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "checks.h"
-#include "ops/fill/cpu.h"
+#include "ops/fill/lines.h"
 #include "ops/lookup/kernel.h"
 #include "ops/search/index.h"
 #include "ops/search/queries.h"

@@ -9,8 +9,9 @@ import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from inputs import AWKWARD_FORMS, assert_same, random_coo
-from torch.profiler import ProfilerActivity, profile
+from inputs import AWKWARD_FORMS, SUBCLASSES, assert_same, largest_allocation, random_coo
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from torch_ext import CSR
 
@@ -69,6 +70,46 @@ def test_layout_does_not_matter(form, dtype, device):
     for col in [COL, [1, 3, 0, 1, 1, 3]]:
         csr = CSR.from_csr(t([0, 2, 2, 6, 6]), t(col), torch.Size(SHAPE))
         assert_is(csr, [0, 0, 2, 2, 2, 2], col, SHAPE)
+
+
+CONSTRUCTORS = {
+    "from_coo": ([ROW, COL], ROW),
+    "from_csr": ([[0, 2, 2, 6, 6], COL], [0, 0, 2, 2, 2, 2]),
+}
+
+
+@pytest.mark.parametrize("method", CONSTRUCTORS)
+@pytest.mark.parametrize("subclass", SUBCLASSES.values(), ids=SUBCLASSES)
+def test_tensor_subclasses(method, subclass, device):
+    arrays, row = CONSTRUCTORS[method]
+    arrays = [subclass(torch.tensor(array, device=device)) for array in arrays]
+    csr = getattr(CSR, method)(*arrays, SHAPE)
+    assert [ids.tolist() for ids in csr.T.coo()] == [COL, row]
+    assert getattr(torch.ops.torch_ext, f"_csr_{method}")(*arrays, *SHAPE)[1].numel() == 6
+
+
+@pytest.mark.parametrize("method", CONSTRUCTORS)
+def test_built_where_values_are_out_of_reach(method, device):
+    arrays, row = CONSTRUCTORS[method]
+    arrays, build = [torch.tensor(array, device=device) for array in arrays], getattr(CSR, method)
+
+    def transposed(first, second):
+        return torch.stack(build(first, second, SHAPE).with_hash_index().T.coo())
+
+    with FakeTensorMode() as fakes:
+        assert transposed(*map(fakes.from_tensor, arrays)).shape == (2, 6)
+    assert transposed(*(array.to("meta") for array in arrays)).shape == (2, 6)
+    for tracing_mode in ["real", "fake", "symbolic"]:
+        traced = make_fx(transposed, tracing_mode=tracing_mode)(arrays[0], arrays[1] * 0)
+        assert traced(*arrays).tolist() == [COL, row]
+    batch = torch.stack([arrays[1] * 0, arrays[1]])
+    assert torch.vmap(transposed, (None, 0))(arrays[0], batch)[1].tolist() == [COL, row]
+
+
+def test_a_traced_from_csr_still_refuses_entries_in_no_row():
+    traced = make_fx(lambda indptr: CSR.from_csr(indptr, torch.arange(3), (1, 3)).coo())
+    with pytest.raises(IndexError, match=r"entry 2 is \(-1, 2\), out of range"):
+        traced(torch.tensor([0, 3]))(torch.tensor([0, 2]))
 
 
 @pytest.mark.parametrize("name", ["coo", "csr", "csc", "lil", "dok", "bsr", "dia"])
@@ -214,9 +255,15 @@ def test_what_is_stored(device):
     assert stored(csr) == dict.fromkeys(["indptr", "indices", "order"], torch.int32)
     assert csr.with_hash_index()._hash_index.nbytes <= 25 * csr.nnz
     in_order = csr.sorted()[0].coo()
-    with profile(activities=[ProfilerActivity.CPU]) as calls:
-        assert set(stored(CSR.from_coo(*in_order, (50, 60)))) == {"indptr", "indices"}
-    assert not [call.name for call in calls.events() if "sort" in call.name]
+    assert set(stored(CSR.from_coo(*in_order, (50, 60)))) == {"indptr", "indices"}
+
+
+def test_sorted_cells_are_not_sorted_again(device):
+    shuffled = random_coo(50_000, (50, 60), device)
+    in_order = CSR.from_coo(*shuffled, (50, 60)).sorted()[0].coo()
+    # Only a sort has a key of 8 bytes for each.
+    assert largest_allocation(lambda: CSR.from_coo(*shuffled, (50, 60))) >= 8 * 50_000
+    assert largest_allocation(lambda: CSR.from_coo(*in_order, (50, 60))) < 8 * 50_000
 
 
 def test_the_transpose_is_built_once_and_makes_no_cycle(device):

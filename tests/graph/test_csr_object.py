@@ -2,6 +2,7 @@
 
 import copy
 import io
+import multiprocessing
 import pickle
 import threading
 
@@ -12,7 +13,8 @@ from test_csr import COL, ROW, SHAPE, assert_is, example
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.data import DataLoader
 
-from torch_ext import CSR, _pattern
+from torch_ext import CSR
+from torch_ext._graph.pattern import Pattern
 
 
 def random_graph(n, device):
@@ -46,8 +48,10 @@ class Holder(torch.nn.Module):
 @pytest.fixture
 def sorts(monkeypatch):
     """The shapes of the patterns that have been transposed."""
-    shapes, sort = [], _pattern.sort
-    monkeypatch.setattr(_pattern, "sort", lambda *args: shapes.append(args[2]) or sort(*args))
+    shapes, transposed = [], Pattern.transposed
+    monkeypatch.setattr(
+        Pattern, "transposed", lambda own: shapes.append(own.shape) or transposed(own)
+    )
     return shapes
 
 
@@ -67,7 +71,7 @@ def test_new_graphs_do_not_recompile(as_attribute, dynamic, graphs, device, comp
             result = compiled(values) if as_attribute else compiled(csr, values)
             assert_same(result, use_everything(csr, values))
     assert (counter.frame_count, len(sorts)) == (graphs, 5)
-    assert not any("csr_sort" in graph.code for graph in counter.graphs)
+    assert not any("csr_transpose" in graph.code for graph in counter.graphs)
 
 
 @pytest.mark.slow
@@ -240,12 +244,68 @@ def test_built_in_inference_mode_and_then_trained_on(device):
     assert values.grad.sum() == 12
 
 
-def test_sorted_forms_and_layers_share_one_transpose(sorts):
+def test_sorted_forms_share_one_transpose(sorts):
     csr = example()
     transpose = csr.sorted()[0].T
     assert csr.with_hash_index().sorted()[0].T is transpose
-    assert csr._message_graph(self_loops=False).csr.T is transpose
     assert len(sorts) == 1
+
+
+def test_the_sorted_form_of_a_hashed_pattern_is_built_once():
+    csr = example().with_hash_index()
+    assert csr.sorted()[0] is csr.sorted()[0]
+    assert "sorted=True, hash_index=True" in repr(csr.sorted()[0])
+    assert "hash_index" not in repr(example().sorted()[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trains_compiled", [False, True])
+def test_built_by_compiled_code_in_inference_mode(trains_compiled, device, compile_afresh):
+    def build(row, col):
+        csr = CSR.from_coo(row, col, SHAPE)
+        return csr.with_hash_index(), csr.T
+
+    def loss(csr, transpose, values):
+        found = csr.lookup(values, *csr.coo())
+        return found.sum() + transpose.spmm(values.new_ones(4, 1), values).sum()
+
+    with torch.inference_mode():
+        graphs = compile_afresh(build)(*torch.tensor([ROW, COL], device=device))
+    values = torch.zeros(6, device=device, requires_grad=True)
+    (compile_afresh(loss, backend="aot_eager") if trains_compiled else loss)(
+        *graphs, values
+    ).backward()
+    assert values.grad.tolist() == [3, 3, 2, 1, 2, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_while_another_thread_builds_the_transpose(monkeypatch):
+    has_begun, may_end, transposed = threading.Event(), threading.Event(), Pattern.transposed
+
+    def slowly(pattern):
+        if not has_begun.is_set():
+            has_begun.set()
+            may_end.wait()
+        return transposed(pattern)
+
+    def in_child():
+        torch.set_num_threads(1)
+        assert_is(csr.T, COL, ROW, SHAPE[::-1])
+
+    monkeypatch.setattr(Pattern, "transposed", slowly)
+    csr = example()
+    builder = threading.Thread(target=lambda: csr.T)
+    builder.start()
+    has_begun.wait()
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    may_end.set()
+    child.join(30)
+    exit_code = child.exitcode
+    child.kill()
+    builder.join()
+    assert exit_code == 0
 
 
 def test_threads_share_one_transpose(device, sorts):

@@ -73,6 +73,20 @@ def gather_bad():
     yield Call(torch.zeros(1), torch.arange(2), -1), "size must not be negative"
 
 
+def with_centres(call):
+    src, indptr = call.args
+    centres = small((max(indptr.numel() - 1, 0), *src.shape[1:])).to(src.dtype)
+    return Call(src, centres, indptr, **call.kwargs)
+
+
+def centre_bad():
+    yield from ((with_centres(call), message) for call, message in src_bad())
+    src, centres, indptr = with_centres(src_sized(4)).args
+    yield Call(src, centres[1:], indptr), "centres must have a row for each of the 4 ranges"
+    yield Call(src, centres.double(), indptr), "centres must have the dtype of src"
+    yield Call(src, centres[:, 1:], indptr), "centres and src must match in all but the first"
+
+
 def typical_matrix(n):
     indptr, size = typical_ranges(n)
     return indptr, torch.randint(n + 2, (size,)), torch.randperm(size)
@@ -178,6 +192,14 @@ ROWS = [
         src_bad,
         differentiable=(0,),
         is_exact=False,
+    ),
+    Op(
+        "_segment_centre",
+        references.segment_centre,
+        lambda n: with_centres(src_sized(n)),
+        lambda: map(with_centres, src_samples()),
+        centre_bad,
+        differentiable=(0, 1),
     ),
     *(
         Op(

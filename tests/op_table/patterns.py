@@ -70,6 +70,14 @@ def sort_bad():
     yield Call(ids, ids, 2**31 + 1, 2**31), r"at most 2\*\*62 cells"
 
 
+def transpose_samples():
+    for indptr, indices in csr_samples():
+        yield Call(indptr, indices, None, 90)
+        # Entries in no row, whose columns mean nothing.
+        padded = torch.nn.functional.pad(indices, (2, 3), value=-7)
+        yield Call(indptr + 2, padded, torch.randperm(len(padded)), 128)
+
+
 def hash_samples():
     for indptr, indices in csr_samples():
         yield Call(indptr, indices)
@@ -128,6 +136,27 @@ ROWS = [
         ],
     ),
     Op("csr_sort", references.csr_sort, sort_sized, sort_samples, sort_bad),
+    Op(
+        "_csr_of_edges",
+        references.csr_of_edges,
+        lambda n: Call(*sort_sized(n).args, True),
+        lambda: [Call(*call.args, loops) for call in sort_samples() for loops in [False, True]],
+        lambda: [(Call(*call.args, True), message) for call, message in sort_bad()],
+    ),
+    Op(
+        "_group_index",
+        references.group_index,
+        lambda n: Call(*sort_sized(n).args[::2]),
+        lambda: [Call(*call.args[::2]) for call in sort_samples()],
+        index_bad,
+    ),
+    Op(
+        "_csr_transpose",
+        references.csr_transpose,
+        lambda n: Call(*typical_csr(n), None, n + 9),
+        transpose_samples,
+        lambda: [(Call(*pattern, None, 13), message) for pattern, message in bad_patterns()],
+    ),
     Op(
         "csr_distinct",
         references.csr_distinct,

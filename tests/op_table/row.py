@@ -33,6 +33,17 @@ class Op:
     def floats(self, call):
         return [call.args[i] for i in self.differentiable if call.args[i] is not None]
 
+    def of_floats(self, call, function=None):
+        """(the call as a function of its differentiable arguments, those arguments)"""
+        places = [i for i in self.differentiable if call.args[i] is not None]
+
+        def with_floats(*floats):
+            given = dict(zip(places, floats, strict=True))
+            args = (given.get(i, arg) for i, arg in enumerate(call.args))
+            return (function or self.function)(*args, **call.kwargs)
+
+        return with_floats, tuple(self.floats(call))
+
     @property
     def overload(self):
         packet, _, overload = self.name.partition(".")

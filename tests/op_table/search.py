@@ -17,6 +17,7 @@ def search_samples():
     for keys, values in shapes:
         yield Call(sorted_numbers(keys, torch.int32), numbers(values, torch.int32), out_int32=True)
     yield Call(sorted_numbers((50,), torch.int32), numbers((30,), torch.int64))
+    yield Call(sorted_numbers((50,), torch.float16), numbers((30,), torch.int64))
     yield Call(torch.tensor([False, True, True]), torch.tensor([True, False]))
 
 
@@ -25,7 +26,6 @@ def search_bad():
     yield Call(torch.tensor(1.0), keys), "sorted.* must have at least 1 dimension"
     yield Call(keys, torch.zeros(3, 3)), r"all but the last dimension.*\[3, 3\] and \[2, 3\]"
     yield Call(keys, torch.zeros(2)), "all but the last dimension"
-    yield Call(keys, keys.long()), "has dtype float32 and .* has dtype int64"
     yield Call(keys.cfloat(), keys), "dtype of sorted.* got complex64"
 
 

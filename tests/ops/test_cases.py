@@ -31,9 +31,12 @@ def test_binary_search_below_all_unsigned_keys(t, mode):
     assert mode(torch_ext.binary_search)(t([5, 6, 7], torch.uint8), t(1, torch.uint8)).item() == 3
 
 
-def test_inexact_promotion_is_refused(t, mode):
-    with pytest.raises(RuntimeError, match="has dtype float16 and values has dtype int32"):
-        mode(torch_ext.binary_search)(t(range(30), torch.half), t([8193, 8194], torch.int32))
+def test_any_two_dtypes_compare_exactly(t, mode):
+    found = mode(torch_ext.binary_search)(t([3, 8192], torch.half), t([8192, 8193], torch.int32))
+    assert found.tolist() == [1, 2]
+    bucketize = mode(torch_ext.bucketize)
+    assert bucketize(t([0.5, 2, 16777216]), t([1, 2, 16777217])).tolist() == [0, 1, 2]
+    assert bucketize(t(7), t([2.5, 9.5])).item() == 1
 
 
 def test_out_may_be_a_column(t, mode):
@@ -120,6 +123,30 @@ def test_an_element_outside_every_range(t, mode):
     mean = mode(torch_ext.segment_reduce)(src, t([0, 2]), "mean")
     mean.backward()
     assert (mean.item(), src.grad.tolist()) == (3, [0.5, 0.5, 0])
+
+
+def test_the_logarithm_of_a_softmax_outside_every_range(t, mode):
+    src = t([1.0, 2, 3]).requires_grad_()
+    mode(torch_ext.segment_softmax)(src, t([0, 2])).log()[:2].sum().backward()
+    assert src.grad.tolist() == [
+        pytest.approx(0.4621, abs=1e-4),
+        pytest.approx(-0.4621, abs=1e-4),
+        0,
+    ]
+
+
+# On a GPU this is a device assert: see test_cuda.py.
+@pytest.mark.parametrize("ids", [[0, 0, 0, 0], [0, 3, 3, 0], [1, 1, 2, 2], [0, 1, 2, 2]], ids=str)
+@pytest.mark.parametrize("name", ["gather", "softmax", "dot", "add"])
+def test_repeated_edge_ids_are_refused_where_they_would_leave_a_hole(name, ids, mode):
+    indptr, ids, x = torch.tensor([0, 2, 4]), torch.tensor(ids), torch.tensor([[1.0], [2]])
+    calls = {
+        "gather": lambda: torch_ext.segment_gather(x, indptr, 4, edge_ids=ids),
+        "softmax": lambda: torch_ext.segment_softmax(x.repeat(2, 1), indptr, edge_ids=ids),
+    }
+    call = calls.get(name, lambda: torch.ops.torch_ext.csr_sddmm(indptr, ids * 0, ids, x, x, name))
+    with pytest.raises(IndexError, match="edge_ids must be a permutation of the 4 entries"):
+        mode(call)()
 
 
 def test_no_ranges(t, mode):

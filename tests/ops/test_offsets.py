@@ -14,6 +14,13 @@ LENGTHS = {
     "power law": lambda: (torch.rand(50_000) ** -1.2).clamp(max=10**6).long() - 1,
     "giant rows among gaps": lambda: torch.tensor([700_001, 9, 300_000] + [0] * 5000).repeat(3),
     "one huge row": lambda: torch.tensor([3, 3_000_001, 0, 2]),
+    "many ids, and gaps of every length": lambda: torch.cat(
+        [
+            torch.tensor([0] * gap + [90_001, 1])
+            for gap in [*range(9), 1022, 1023, 1024, 1025, 2047, 5000]
+        ]
+        + [torch.zeros(3000)]
+    ).roll(1500),
     "a million empty rows": lambda: torch.zeros(10**6).index_fill(0, torch.tensor([5, 777_777]), 9),
 }
 

@@ -39,27 +39,14 @@ def edge_values(dtype):
     return values[np.argsort(references.exact(values))]
 
 
-def promotes_exactly(a, b):
-    if a.is_floating_point == b.is_floating_point:
-        return not (
-            torch.uint64 in (a, b) and (a.is_signed != b.is_signed) and not a.is_floating_point
-        )
-    real, whole = (a, b) if a.is_floating_point else (b, a)
-    return torch.iinfo(whole).max <= 2 / torch.finfo(real).eps
-
-
 @pytest.mark.parametrize("key_dtype", KEYS, ids=name_of)
-def test_every_pair_of_dtypes_is_exact_or_refused(key_dtype, device):
+def test_every_pair_of_dtypes_is_exact(key_dtype, device):
     keys = edge_values(key_dtype)
     for value_dtype in KEYS:
         values = edge_values(value_dtype)
-        if promotes_exactly(key_dtype, value_dtype):
-            # Few values bisect, and many use a table.
-            check_searches(keys, values[:100], device)
-            check_searches(keys, torch.cat([values] * 20), device)
-        else:
-            with pytest.raises(RuntimeError, match="would round"):
-                torch_ext.lower_bound(keys.to(device), values.to(device))
+        # Few values bisect, and many use a table.
+        check_searches(keys, values[:100], device)
+        check_searches(keys, torch.cat([values] * 20), device)
 
 
 # (rows, keys a row, values a row): every method, and sizes on both sides of where a table, a run
@@ -237,8 +224,9 @@ def test_python_numbers_compare_exactly_with_integer_keys(dtype, device):
 def test_a_python_integer_is_never_rounded_to_float_keys(device):
     keys = torch.tensor([2048, 2050], dtype=torch.half, device=device)
     assert torch_ext.searchsorted(keys, 2049) == torch_ext.searchsorted(keys, 2049, right=True) == 1
-    with pytest.raises(RuntimeError, match=r"is 9007199254740993, .* would round"):
-        torch_ext.searchsorted(keys.double(), 2**53 + 1)
+    keys = torch.tensor([2.0**53, 2.0**63, 2.0**64], dtype=torch.double, device=device)
+    wholes = [2**53, 2**53 + 1, 2**63 - 1, 2**63 + 1, 2**64 - 1]
+    assert [torch_ext.searchsorted(keys, whole) for whole in wholes] == [0, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("index", [-1, 2])

@@ -1,3 +1,4 @@
+import argparse
 import bz2
 import gzip
 
@@ -8,6 +9,7 @@ import scipy.sparse
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph, read_labelled_graph
 from link_prediction import GuardedAdam, LinkModel, area_under_curve, held_out_auc, split_links
+from options import writable_file
 
 ROW, COL = np.array([0, 2, 1]), np.array([3, 0, 1])
 MATRIX = scipy.sparse.coo_array(([1.0, 0.5, 2.0], (ROW, COL)), shape=(3, 4))
@@ -34,8 +36,8 @@ WRITERS = {
     "a.mtx.gz": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
     "a.mtx.bz2": lambda path: path.write_bytes(bz2.compress(TEXT.encode())),
     "windows.txt": lambda path: path.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
-    "pasted.mtx": lambda path: path.write_bytes(TEXT.translate({10: "\r", 32: "\xa0"}).encode()),
-    "utf16.mtx": lambda path: path.write_bytes(TEXT.encode("utf-16")),
+    "old mac.mtx": lambda path: path.write_bytes(TEXT.replace("\n", "\r").encode()),
+    "latin.mtx": lambda path: path.write_bytes(TEXT.replace("a comment", "é").encode("latin-1")),
     "loose.mtx": lambda path: path.write_text("\n" + TEXT.replace("\n", " \n\n").rstrip("\n")),
 }
 
@@ -56,6 +58,8 @@ def test_every_form_of_a_file_gives_the_same_graph(name, tmp_path):
         ({"row": ROW / 4, "col": COL}, r"row\[1\] is 0.5"),
         ({"row": ROW, "col": COL, "shape": [3, 3]}, r"need \[3, 4\]"),
         ("0 1\n1 2\n", "Not a Matrix Market file"),
+        (TEXT.encode("utf-16"), "in UTF-8, with plain spaces: Line 1"),
+        (TEXT.replace("3 1", "3\xa01").encode(), "with plain spaces: Line 5"),
         (HEADER + "3 3 2\n1 2\n", "Truncated"),
         (HEADER + "3 3 1\n0 2\n", "Line 3"),
         ("PK but no archive", "cannot read"),
@@ -78,7 +82,7 @@ def test_a_bad_file_is_explained(content, message, tmp_path):
     if isinstance(content, dict):
         np.savez(path, **content)
     elif content is not None:
-        path.write_text(content)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(GraphError, match=message):
         read_graph(path)
 
@@ -185,6 +189,15 @@ def test_a_node_that_links_to_all_others_is_no_source():
     split = split_links(Edges(spokes * 0, spokes, (50, 50)), torch.device("cpu"))
     assert split.held_out.target.tolist() == [0] * 4
     assert 0 <= held_out_auc(LinkModel(split, 2), split.held_out) <= 1
+
+
+def test_a_place_to_save_is_tried_and_left_as_it_was(tmp_path):
+    (tmp_path / "old.pt").write_text("weights")
+    for path in [tmp_path / "old.pt", tmp_path / "new.pt"]:
+        assert writable_file(str(path)) == path
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.pt": "weights"}
+    with pytest.raises(argparse.ArgumentTypeError, match="Is a directory"):
+        writable_file(str(tmp_path))
 
 
 def test_auc_counts_a_tie_as_half():

@@ -1,8 +1,7 @@
-import importlib.util
 import re
 
 import pytest
-from toolchain import ROOT, need
+from toolchain import ROOT, need_pyg
 
 
 @pytest.mark.parametrize(
@@ -19,5 +18,6 @@ from toolchain import ROOT, need
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
-    need("pyg" not in page or importlib.util.find_spec("torch_geometric"), "PyG")
+    if "pyg" in page:
+        need_pyg()
     exec("\n".join(blocks), {})

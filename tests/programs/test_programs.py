@@ -74,6 +74,21 @@ def test_the_demo_explains_a_bad_graph(tmp_path):
     assert done.stderr.endswith("error: the graph has 1 links, too few to hold some out\n")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["examples/link_prediction.py", "--save", "no/such/folder/e.pt"],
+        ["examples/node_classification.py", "--save", "no/such/folder/e.pt"],
+        ["-m", "benchmarks", "--out", "README.md/results"],
+    ],
+    ids=lambda command: command[-3],
+)
+def test_a_result_that_could_not_be_saved_is_never_worked_for(command):
+    done = python(*command)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert re.search(f"cannot write .*{command[-1]}: ", done.stderr)
+
+
 def test_the_benchmarks_write_their_reports(device, tmp_path):
     options = ["--device", device, "--shrink", 10, "--repeats", 1, "--no-compile"]
     done = python("-m", "benchmarks", *options, "--out", tmp_path)

@@ -1,21 +1,19 @@
 """Each layer beside PyG's own, with the same weights."""
 
 import copy
-import importlib.util
 
 import pytest
 import torch
 from inputs import assert_same, random_coo
-from toolchain import need
+from toolchain import need_pyg
 from torch._dynamo.testing import CompileCounterWithBackend
 
-if not importlib.util.find_spec("torch_geometric"):
-    need(False, "PyG")
+need_pyg()
 
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.explain.algorithm.utils import set_masks
 
-from torch_ext import pyg
+from torch_ext import CSR, pyg
 
 NODES, EDGES = 30, 200
 FORMS = {
@@ -246,7 +244,9 @@ def test_bad_input_is_refused():
         pyg.SAGEConv(5, 4)(x, edges.T)
     with pytest.raises(ValueError, match=r"edge_weight must have shape \[200\], got \[201\]"):
         pyg.GCNConv(5, 4)(x, edges, torch.ones(201))
-    with pytest.raises(IndexError, match="out of range for shape"):
+    with pytest.raises(
+        IndexError, match=r"edge_index has the source \d+, out of range for 30 nodes"
+    ):
         pyg.GATConv(5, 4)(x, edges + 9)
     with pytest.raises(ValueError, match=r"size is \(30, 3\), but the features are for \(30, 30\)"):
         pyg.SAGEConv(5, 4)(x, edges, (NODES, 3))
@@ -266,7 +266,7 @@ class Network(torch.nn.Module):
     def forward(self, x, graph):
         for layer in self.layers:
             x = layer(x, graph).tanh()
-        return self.other(x, graph) if type(graph) is torch.Tensor else x
+        return self.other(x, graph) if not isinstance(graph, (CSR, EdgeIndex)) else x
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ need_pyg()
 
 import record
 import surface
+from torch_geometric import nn
+from torch_geometric.explain.algorithm.utils import set_masks
 
 import torch_ext
 from torch_ext import pyg
@@ -76,3 +78,13 @@ def test_an_exported_program_opens(release):
     program = torch.export.load(release / "program.pt2").module()
     expected = torch.load(release / "program.pt")
     torch.testing.assert_close(list(program(*record.program_inputs())), expected)
+
+
+def test_a_mask_on_a_layer_that_was_pickled_with_its_cache(release):
+    ours = torch.load(release / "layers.pt", weights_only=False)[0]["cached"]
+    theirs = nn.GCNConv(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    x, edge_index, _ = record.program_inputs()
+    for layer in [ours, theirs]:
+        set_masks(layer, torch.arange(6.0), edge_index)
+    torch.testing.assert_close(ours(x, edge_index), theirs(x, edge_index))

@@ -5,15 +5,16 @@ import fcntl
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from .commands import write_ninja_file
+from .jobs import job_count
 from .target import SOURCES, BuildError, Target, source_hashes
-from .toolchain import Commands, commands_for, find_ninja
+from .toolchain import find_ninja
 
 
 def say(message: str) -> None:
@@ -34,22 +35,27 @@ def locked(folder: Path) -> Iterator[int]:
             say(f"waiting for another process to compile in {folder}")
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield lock.fileno()
+        # Closing is not enough: a process that was forked meanwhile has the file open too.
+        fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def compile_library(target: Target, work: Path, library: Path, lock: int) -> None:
-    """Compiles what has changed since `work` was last used. The library appears whole, or not."""
-    commands = commands_for(target)
+def compile_libraries(target: Target, work: Path, libraries: dict[str, Path], lock: int) -> None:
+    """Compiles what has changed since `work` was last used. A library appears whole, or not at all.
+
+    `libraries` says where to put each of the outputs that commands.py names.
+    """
     work.mkdir(parents=True, exist_ok=True)
+    write_ninja_file(target, work)
     _distrust_old_dates(work)
-    (work / "build.ninja").write_text(_ninja_file(commands))
-    _run_ninja(work, lock)
-    library.parent.mkdir(parents=True, exist_ok=True)
-    partial = library.with_name(f"{library.name}.partial")
-    shutil.copy(work / "linked.so", partial)
-    target.stamp(partial)
-    with partial.open("rb") as file:
-        os.fsync(file.fileno())
-    partial.replace(library)
+    _run_ninja(work, list(libraries), lock)
+    for output, library in libraries.items():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        partial = library.with_name(f"{library.name}.partial")
+        shutil.copy(work / output, partial)
+        target.stamp(partial)
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(library)
 
 
 def _distrust_old_dates(work: Path) -> None:
@@ -63,47 +69,11 @@ def _distrust_old_dates(work: Path) -> None:
     record.write_text(json.dumps(now))
 
 
-def _ninja_file(commands: Commands) -> str:
-    def command(words: list[str]) -> str:
-        return shlex.join(words).replace("$", "$$")
-
-    def path(name: object) -> str:
-        return re.sub(r"([$ :])", r"$\1", str(name))
-
-    lines = []
-    for rule, words in [("cpp", commands.cxx), ("cu", commands.nvcc)]:
-        lines += [f"rule {rule}", f"  command = {command(words)} -MMD -MF $out.d -c $in -o $out"]
-        lines += ["  depfile = $out.d", "  deps = gcc"]
-    lines += [
-        "rule link",
-        f"  command = {command(commands.link)} $in {command(commands.libraries)} -o $out",
-    ]
-    objects = []
-    for source in commands.sources:
-        name = source.relative_to(SOURCES)
-        objects.append(f"{path(name)}.o")
-        lines += [
-            f"build {objects[-1]}: {source.suffix[1:]} {path(source)}",
-            f"  description = {path(name)}",
-        ]
-    return "\n".join(
-        [*lines, f"build linked.so: link {' '.join(objects)}", "  description = link", ""]
-    )
-
-
-def _jobs() -> int:
-    if (chosen := os.environ.get("MAX_JOBS", "")).isdigit() and int(chosen) > 0:
-        return int(chosen)
-    # A compiler takes up to 1.5 GB.
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(min(len(os.sched_getaffinity(0)), memory // (2 << 30)), 1)
-
-
-def _run_ninja(work: Path, lock: int) -> None:
+def _run_ninja(work: Path, outputs: list[str], lock: int) -> None:
     output = []
     # The compilers hold the lock too, so that any that outlive this process are waited for.
     with subprocess.Popen(
-        [find_ninja(), f"-j{_jobs()}"],
+        [find_ninja(), f"-j{job_count()}", *outputs],
         cwd=work,
         env={**os.environ, "NINJA_STATUS": "[%f/%t] "},
         stdin=subprocess.DEVNULL,

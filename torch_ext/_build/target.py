@@ -1,14 +1,10 @@
 """What a library is built for. Every library carries its Target, to be read before loading."""
 
-import contextlib
 import hashlib
 import json
 import os
 import platform
 import re
-import subprocess
-import sys
-import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -23,11 +19,14 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once it is installed, and beside it in a checkout.
 SOURCES = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
 
+# Two Jetsons. Thor has been renumbered.
+_ORIN, _THOR = (8, 7), {(10, 1), (11, 0)}
+
 _STAMP = b"\ntorch_ext target: "
 _ARCHITECTURE = re.compile(r"\d+\.\d[af]?(\+PTX)?")
 
 
-def _numbers(version: str) -> tuple[int, ...]:
+def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))
 
 
@@ -54,7 +53,7 @@ class Target:
     @classmethod
     def here(cls) -> "Target":
         """For this torch, this machine and the CPU only. It reads every source, so keep it."""
-        if _numbers(torch.__version__)[:2] < OLDEST_TORCH:
+        if numbers(torch.__version__)[:2] < OLDEST_TORCH:
             raise BuildError(f"needs torch 2.11 or later, and found {torch.__version__}")
         version = f"{torch.__version__} ({str(torch.version.git_version)[:10]})"
         machine = f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
@@ -94,38 +93,48 @@ class Target:
         (cpu, _, libc), (needed_cpu, _, needed_libc) = (
             t.machine.partition(" ") for t in (self, needed)
         )
-        if cpu != needed_cpu or _numbers(libc) > _numbers(needed_libc):
+        if cpu != needed_cpu or numbers(libc) > numbers(needed_libc):
             return f"was built on {self.machine}, and this is {needed.machine}"
         if self.sources != needed.sources:
             return "was built from other sources"
         for gpu in map(capability, needed.architectures):
-            if not any(_runs_on(architecture, gpu) for architecture in self.architectures):
+            if not any(runs_on(built, gpu, self.cuda) for built in self.architectures):
                 return f"has no code for compute capability {gpu[0]}.{gpu[1]}"
         return None
 
 
+def sources(*suffixes: str) -> list[Path]:
+    """Relative to SOURCES. Not hidden files, which editors and macOS leave beside the real ones."""
+    paths = (path.relative_to(SOURCES) for path in SOURCES.rglob("*") if path.suffix in suffixes)
+    return sorted(path for path in paths if not any(part[0] == "." for part in path.parts))
+
+
 def source_hashes() -> dict[str, str]:
-    files = (path for path in sorted(SOURCES.rglob("*")) if path.suffix in (".h", ".cpp", ".cu"))
     return {
-        str(path.relative_to(SOURCES)): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in files
+        str(path): hashlib.sha256((SOURCES / path).read_bytes()).hexdigest()
+        for path in sources(".h", ".cpp", ".cu")
     }
 
 
 def _hash_of_sources() -> str:
-    flags = Path(__file__).with_name("toolchain.py").read_bytes()
+    flags = Path(__file__).with_name("commands.py").read_bytes()
     return hashlib.sha256(flags + json.dumps(source_hashes()).encode()).hexdigest()[:16]
 
 
 def capability(architecture: str) -> tuple[int, ...]:
-    return _numbers(architecture)[:2]
+    return numbers(architecture)[:2]
 
 
-def _runs_on(architecture: str, gpu: tuple[int, ...]) -> bool:
+def runs_on(architecture: str, gpu: tuple[int, ...], cuda: str | None) -> bool:
+    """By the rule that torch has for its own kernels."""
     built = capability(architecture)
     if "a" in architecture:
         return built == gpu
-    return built <= gpu and (built[0] == gpu[0] or architecture.endswith("+PTX"))
+    if built == gpu or {built, gpu} == _THOR or (built < gpu and architecture.endswith("+PTX")):
+        return True
+    # A Jetson takes only its own machine code. From CUDA 13.2 on, Orin also takes a server's.
+    takes_older = gpu not in _THOR and (gpu != _ORIN or numbers(cuda or "") >= (13, 2))
+    return takes_older and built not in (_ORIN, *_THOR) and built < gpu and built[0] == gpu[0]
 
 
 def why_cpu_only() -> str | None:
@@ -134,7 +143,7 @@ def why_cpu_only() -> str | None:
     return f"torch {torch.__version__} is not a CUDA build" if torch.version.cuda is None else None
 
 
-def _supported(architectures: list[str]) -> tuple[str, ...]:
+def supported(architectures: list[str]) -> tuple[str, ...]:
     return tuple(
         sorted(
             {a for a in architectures if capability(a) >= OLDEST_GPU},
@@ -145,72 +154,10 @@ def _supported(architectures: list[str]) -> tuple[str, ...]:
 
 def listed_architectures() -> tuple[str, ...]:
     words = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
-    return _supported(list(filter(_ARCHITECTURE.fullmatch, words)))
+    return supported(list(filter(_ARCHITECTURE.fullmatch, words)))
 
 
 def cache_root() -> Path:
     if chosen := os.environ.get("TORCH_EXT_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "torch_ext"  # noqa: PTH111
-
-
-def _gpu_devices() -> list[Path]:
-    # The last two are WSL's and Jetson's.
-    return sorted(
-        path for name in ["nvidia[0-9]*", "dxg", "nvgpu"] for path in Path("/dev").glob(name)
-    )
-
-
-def gpu_architectures() -> tuple[str, ...]:
-    """Of this machine's GPUs, without starting CUDA, which would be slow and would break fork."""
-    devices = _gpu_devices()
-    if not devices:
-        return ()
-    # Asking takes up to seconds, and the answer holds until the machine restarts.
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    except OSError:
-        boot = platform.node()
-    memo = cache_root() / "gpus" / hashlib.sha256(f"{boot}{devices}".encode()).hexdigest()[:16]
-    with contextlib.suppress(OSError, ValueError):
-        return _of_gpus(json.loads(memo.read_text()))
-    found = _ask_for_gpus()
-    if not found:
-        warnings.warn(
-            f"torch_ext: there is a {devices[0]}, but neither nvidia-smi nor torch finds a GPU, so "
-            "the CUDA kernels may be left out. Check the driver, or set TORCH_EXT_CPU_ONLY=1",
-            stacklevel=1,
-        )
-        return ()
-    with contextlib.suppress(OSError):
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(json.dumps(found))
-    return _of_gpus(found)
-
-
-def _of_gpus(found: list[str]) -> tuple[str, ...]:
-    if not _supported(found):
-        raise BuildError(
-            f"needs a GPU of compute capability 7.5 or later, and found {', '.join(found)}. "
-            "Set TORCH_EXT_CPU_ONLY=1 to use the CPU"
-        )
-    return _supported(found)
-
-
-def _ask_for_gpus() -> list[str]:
-    ask_torch = "from torch.cuda import *\n"
-    ask_torch += "for i in range(device_count()): print('%d.%d' % get_device_capability(i))"
-    every_gpu = {
-        name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"
-    }
-    for command in (
-        ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"],
-        [sys.executable, "-c", ask_torch],
-    ):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(
-                command, capture_output=True, text=True, env=every_gpu, timeout=120
-            )
-            if found := re.findall(r"^\d+\.\d$", done.stdout, re.MULTILINE):
-                return found
-    return []

@@ -1,4 +1,4 @@
-"""The compilers, and their flags. A change to this file makes every library stale."""
+"""Finds the compilers, and refuses by name those that would fail."""
 
 import os
 import re
@@ -7,14 +7,24 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
-from .target import SOURCES, BuildError, Target
+from .target import BuildError, capability, numbers
 
-TORCH = Path(torch.__file__).resolve().parent
+OLDEST_GCC = 11
+OLDEST_NVCC = "12.6"
+
+
+class Toolkit(NamedTuple):
+    home: Path
+    release: str
+    # The capabilities that it can compile for.
+    capabilities: set[tuple[int, ...]]
+    # Whether a variable names it.
+    is_chosen: bool
 
 
 def _output_of(command: list[str], source: str = "") -> str | None:
@@ -25,18 +35,26 @@ def _output_of(command: list[str], source: str = "") -> str | None:
     return done.stdout if done.returncode == 0 else None
 
 
+def as_found_from_here(program: str) -> str:
+    """The compilers run in another folder, where a relative path would lead elsewhere."""
+    found = shutil.which(program) or program
+    return str(Path(found).absolute()) if Path(found).exists() else program
+
+
 def find_compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    fix = "Install g++ 10 or later (on Debian, `apt install g++`), or set CXX to such a compiler"
+    fix = f"Install g++ {OLDEST_GCC} or later (on Debian, `apt install g++`), or set CXX to one"
     if shutil.which(compiler[0]) is None:
         raise BuildError(f"there is no C++ compiler named {compiler[0]}. {fix}")
-    probe = "#include <concepts>\n#include <omp.h>\n"
-    if (
-        _output_of([*compiler, "-std=c++20", "-fopenmp", "-fsyntax-only", "-xc++", "-"], probe)
-        is None
-    ):
+    probe = "#include <concepts>\n#include <omp.h>\n_GLIBCXX_RELEASE"
+    output = _output_of([*compiler, "-std=c++20", "-fopenmp", "-E", "-P", "-xc++", "-"], probe)
+    if not output:
         raise BuildError(f"{compiler[0]} lacks C++20 or OpenMP. {fix}")
-    return compiler
+    # The release of its C++ library, on which a clang depends too.
+    if (release := output.split()[-1]).isdigit() and int(release) < OLDEST_GCC:
+        raise BuildError(f"{compiler[0]} is g++ {release}, or has its headers. {fix}")
+    # It may be a wrapper and then a compiler, as with ccache.
+    return [as_found_from_here(word) if shutil.which(word) else word for word in compiler]
 
 
 def find_ninja() -> str:
@@ -49,97 +67,52 @@ def find_ninja() -> str:
     return found
 
 
-def _toolkits() -> dict[Path, str]:
-    """Each folder that has nvcc and its headers, and its version, in order of preference."""
+def _toolkits() -> list[Toolkit]:
+    """Each folder that has nvcc and its headers."""
     on_path = shutil.which("nvcc")
+    chosen = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     guesses = [
-        os.environ.get("CUDA_HOME"),
-        os.environ.get("CUDA_PATH"),
+        *chosen,
         on_path and Path(on_path).resolve().parents[1],
         # NVIDIA's wheels.
         *(home for folder in sys.path for home in sorted(Path(folder).glob("nvidia/cu[0-9]*"))),
         *sorted(Path("/usr/local").glob("cuda*")),
     ]
-    found = {}
-    for home in (Path(guess).absolute() for guess in guesses if guess):
+    found: dict[Path, Toolkit] = {}
+    for guess in filter(None, guesses):
+        home = Path(guess).absolute()
         headers = [
             *home.glob("include/cuda_runtime.h"),
             *home.glob("targets/*/include/cuda_runtime.h"),
         ]
         banner = _output_of([f"{home}/bin/nvcc", "--version"]) if headers else None
         if release := re.search(r"release (\d+\.\d+)", banner or ""):
-            found[home] = release[1]
-    return found
+            listed = _output_of([f"{home}/bin/nvcc", "--list-gpu-arch"]) or ""
+            capabilities = {divmod(number, 10) for number in numbers(listed)}
+            found.setdefault(home, Toolkit(home, release[1], {*capabilities}, guess in chosen))
+    return list(found.values())
 
 
-def find_toolkit() -> Path:
-    major = str(torch.version.cuda).partition(".")[0]
-    found = _toolkits()
-    for home, release in found.items():
-        if release.partition(".")[0] == major:
-            return home
-    others = ", ".join(f"{release} in {home}" for home, release in found.items())
+def _why_not(toolkit: Toolkit, major: int, architectures: tuple[str, ...]) -> str | None:
+    if numbers(toolkit.release)[0] != major:
+        return "another major version"
+    if numbers(toolkit.release) < numbers(OLDEST_NVCC):
+        return f"older than {OLDEST_NVCC}"
+    lacking = [name for name in architectures if capability(name) not in toolkit.capabilities]
+    return f"cannot compile for {', '.join(lacking)}" if lacking else None
+
+
+def find_toolkit(architectures: tuple[str, ...] = ()) -> Path:
+    """Of those that suit torch and the GPUs, the one that a variable names, or else the newest."""
+    major = numbers(str(torch.version.cuda))[0]
+    found = [(toolkit, _why_not(toolkit, major, architectures)) for toolkit in _toolkits()]
+    if suitable := [toolkit for toolkit, fault in found if fault is None]:
+        chosen = [toolkit for toolkit in suitable if toolkit.is_chosen][:1]
+        return max(chosen or suitable, key=lambda toolkit: numbers(toolkit.release)).home
+    others = ", ".join(f"{toolkit.release} in {toolkit.home} ({fault})" for toolkit, fault in found)
     # NVIDIA has no wheel of nvcc before CUDA 13.
-    wheels = "Run `pip install 'cuda-toolkit[nvcc,cccl]'`, or set" if int(major) >= 13 else "Set"
+    wheels = "Run `pip install 'cuda-toolkit[nvcc,cccl]'`, or set" if major >= 13 else "Set"
     raise BuildError(
         f"torch {torch.__version__} needs nvcc {major}.x, and found {others or 'none'}. {wheels} "
-        "CUDA_HOME to such a toolkit. To use only the CPU, set TORCH_EXT_CPU_ONLY=1"
+        "CUDA_HOME to a toolkit that suits. To use only the CPU, set TORCH_EXT_CPU_ONLY=1"
     )
-
-
-@dataclass(frozen=True)
-class Commands:
-    """Each lacks only its inputs and its output."""
-
-    sources: list[Path]
-    cxx: list[str]
-    nvcc: list[str]
-    link: list[str]
-    libraries: list[str]
-
-
-def _folders_of(toolkit: Path, *names: str) -> list[Path]:
-    roots = [toolkit, *toolkit.glob("targets/*")]
-    return [root / name for root in roots for name in names if (root / name).is_dir()]
-
-
-def include_flags(toolkit: Path | None) -> list[str]:
-    system = [TORCH / "include", TORCH / "include/torch/csrc/api/include"]
-    system += _folders_of(toolkit, "include") if toolkit else []
-    return [
-        f"-I{SOURCES}",
-        f"-I{SOURCES}/include",
-        # Naming the compiler's own folder again would break its order.
-        *(f"-isystem{folder}" for folder in system if folder != Path("/usr/include")),
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(["-DTORCH_EXT_WITH_CUDA"] if toolkit else []),
-    ]
-
-
-def _gencode(architecture: str) -> list[str]:
-    number = architecture.removesuffix("+PTX").replace(".", "")
-    kinds = ["sm", "compute"] if architecture.endswith("+PTX") else ["sm"]
-    return [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
-
-
-def commands_for(target: Target) -> Commands:
-    compiler = find_compiler()
-    toolkit = find_toolkit() if target.architectures else None
-    # Without -fopenmp, at::parallel_for silently runs on one thread. Do not add -fno-trapping-math:
-    # with it, GCC 12 vectorises a conditional load of doubles wrongly.
-    host = ["-fPIC", "-fvisibility=hidden", "-fopenmp"]
-    extra = shlex.split(os.environ.get("TORCH_EXT_CXXFLAGS", ""))
-    cxx = [*compiler, "-std=c++20", "-O3", *host, *include_flags(toolkit), *extra]
-    libraries = [f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10"]
-    sources, nvcc = sorted(SOURCES.rglob("*.cpp")), []
-    if toolkit is not None:
-        # First, because they take longest.
-        sources = sorted(SOURCES.rglob("*.cu")) + sources
-        nvcc = [f"{toolkit}/bin/nvcc", "-std=c++20", "-O3", f"-I{SOURCES}", f"-I{SOURCES}/include"]
-        nvcc += [f"-Xcompiler={','.join(host[:2])}"]
-        nvcc += [f"-ccbin={shutil.which(compiler[-1])}"] if shutil.which(compiler[-1]) else []
-        nvcc += [flag for architecture in target.architectures for flag in _gencode(architecture)]
-        libraries += [f"-L{folder}" for folder in _folders_of(toolkit, "lib64", "lib")]
-        # By its full name, which is the only one that NVIDIA's wheels have.
-        libraries += ["-lc10_cuda", f"-l:libcudart.so.{str(target.cuda).partition('.')[0]}"]
-    return Commands(sources, cxx, nvcc, [*compiler, "-shared", "-fopenmp", *extra], libraries)

@@ -1,61 +1,26 @@
 """A sparse pattern that is checked, sorted and transposed once, and then used many times."""
 
-import re
-import weakref
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import torch
 from torch import Tensor
 from torch.types import Device
-from torch.utils import _pytree
 
-from torch_ext import _pattern
-from torch_ext._lazy import Lazy
+from torch_ext import _compat
+from torch_ext._graph import formats, saving
+from torch_ext._graph.derived import Derived, give_derived
+from torch_ext._graph.formats import Listing
+from torch_ext._graph.pattern import Census, Pattern, occupied
 from torch_ext._library import ops
-from torch_ext._lookup import csr_find, csr_lookup
-from torch_ext._numbers import plain_number
-from torch_ext._pattern import Census, Pattern
-from torch_ext._segment import Reduce, segment_softmax
+from torch_ext._ops.lookup import csr_find, csr_lookup
+from torch_ext._ops.numbers import plain_number
+from torch_ext._ops.segment import Reduce, segment_softmax
 
-
-class MessageGraph(NamedTuple):
-    """A graph as the layers in torch_ext.pyg want it: sorted, and perhaps with self loops."""
-
-    # Listed as it is stored, so that per-message tensors need no permuting.
-    csr: "CSR"
-    # For each message, the edge whose weight it takes, or None if that is its position. One past
-    # the edges means a new self loop.
-    edge: Tensor | None
-    # The messages that a self loop replaces, if there may be any. They stay, to be masked, since
-    # dropping them would make a size depend on data.
-    is_replaced: Tensor | None = None
-
-    @staticmethod
-    def with_self_loops(
-        row: Tensor, col: Tensor, shape: tuple[int, int], may_have_loops: bool = True
-    ) -> "MessageGraph":
-        """One self loop a node. As in PyG, it takes the weight of the last that the node had."""
-        count = row.shape[0]
-        node = torch.arange(min(shape), device=row.device)
-        looped = _pattern.sort(torch.cat([row, node]), torch.cat([col, node]), shape)
-        csr, order = CSR(looped.as_stored()), looped.order
-        assert order is not None
-        if not may_have_loops:
-            return MessageGraph(csr, order.clamp(max=count))
-        # The new loop was listed last, so it is stored right after any that it replaces.
-        is_replaced = torch.cat([row == col, torch.zeros_like(node, dtype=torch.bool)])[order]
-        inherited = torch.where(is_replaced.roll(1), order.roll(1), count)
-        return MessageGraph(csr, torch.where(order < count, order, inherited), is_replaced)
-
-
-class _Derived(NamedTuple):
-    transpose: "Lazy[CSR]"
-    as_stored: "Lazy[CSR]"
-    with_self_loops: Lazy[MessageGraph]
-    # What the samplers avoid, as (indptr, indices): without the diagonal, and with it.
-    occupied: tuple[Lazy[tuple[Tensor, Tensor]], ...]
+_NO_TENSOR = (
+    "a torch_ext.CSR is not a tensor. Only torch_ext's layers take one as their graph; to anything "
+    "else, such as PyG's Explainer, pass edge_index, which is torch.stack(csr.coo()[::-1])"
+)
 
 
 class CSR:
@@ -77,78 +42,32 @@ class CSR:
         self._pattern = pattern
         self._census = census
         self._hash_index = hash_index
-        self._derived: _Derived | None = None
+        self._derived: Derived | None = None
 
     @classmethod
     def from_coo(cls, row: Tensor, col: Tensor, shape: Sequence[int]) -> "CSR":
         """From the cells (row[i], col[i]), int32 or int64, in any order."""
-        shape = _pattern.rows_and_cols(shape)
-        if torch.compiler.is_compiling():
-            return cls(_pattern.sort(row, col, shape))
-        return cls(*_pattern.checked(ops._csr_from_coo, (row, col), shape))._with_caches()
+        return cls._from(Listing("coo", row, col, shape), "CSR.from_coo")
 
     @classmethod
     def from_csr(cls, indptr: Tensor, indices: Tensor, shape: Sequence[int]) -> "CSR":
         """From `rows + 1` offsets into `indices`, whose columns may be in any order."""
-        shape = _pattern.rows_and_cols(shape)
-        return cls(*_pattern.checked(ops._csr_from_csr, (indptr, indices), shape))._with_caches()
+        return cls._from(Listing("csr", indptr, indices, shape), "CSR.from_csr")
 
     @classmethod
     def from_torch(cls, t: Tensor) -> "CSR":
         """From a sparse COO, CSR or CSC matrix. The entries are in the order of its values."""
-        layouts = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
-        if not isinstance(t, Tensor) or t.layout not in layouts:
-            found = t.layout if isinstance(t, Tensor) else type(t).__name__
-            raise TypeError(f"torch_ext.CSR.from_torch: t must be COO, CSR or CSC, got {found}")
-        if t.dim() - t.dense_dim() != 2:
-            raise RuntimeError(
-                "torch_ext.CSR.from_torch: t must have 2 sparse dimensions and no batch, got "
-                f"shape {list(t.shape)} with {t.dense_dim()} dense"
-            )
-        shape = _pattern.rows_and_cols(t.shape[:2])
-        if t.layout == torch.sparse_coo:
-            return cls._from_format("from_torch", "coo", t._indices()[0], t._indices()[1], shape)
-        if t.layout == torch.sparse_csr:
-            return cls._from_format("from_torch", "csr", t.crow_indices(), t.col_indices(), shape)
-        return cls._from_format("from_torch", "csc", t.ccol_indices(), t.row_indices(), shape)
+        return cls._from(formats.of_torch(t), "CSR.from_torch")
 
     @classmethod
     def from_scipy(cls, m: Any) -> "CSR":
         """From a SciPy sparse matrix or array. The entries are in the order of `m.tocoo().data`."""
-        if not hasattr(m, "tocoo"):
-            raise TypeError(
-                f"torch_ext.CSR.from_scipy: m must be a sparse matrix, got {type(m).__name__}"
-            )
-        shape = _pattern.rows_and_cols(m.shape)
-
-        def tensor(array: Any) -> Tensor:
-            return torch.from_numpy(array.astype("int32" if array.dtype == "int32" else "int64"))
-
-        # SciPy's own conversion trusts the offsets.
-        if m.format in ("csr", "csc"):
-            indptr, indices = tensor(m.indptr), tensor(m.indices[: m.nnz])
-            return cls._from_format("from_scipy", m.format, indptr, indices, shape)
-        coo = m.tocoo()
-        return cls._from_format("from_scipy", "coo", tensor(coo.row), tensor(coo.col), shape)
+        return cls._from(formats.of_scipy(m), "CSR.from_scipy")
 
     @classmethod
-    def _from_format(
-        cls, method: str, format: str, first: Tensor, second: Tensor, shape: tuple[int, int]
-    ) -> "CSR":
-        """From the two index arrays of a COO, CSR or CSC matrix, with errors that name `method`."""
-        try:
-            if format == "csc":
-                return cls.from_csr(first, second, shape[::-1]).T
-            return (cls.from_coo if format == "coo" else cls.from_csr)(first, second, shape)
-        except (IndexError, RuntimeError) as error:
-            origin, _, reason = str(error).partition(": ")
-            if not origin.startswith("torch_ext.CSR."):
-                raise
-            if format == "csc":
-                # It was checked as its transpose.
-                swapped = {"rows": "columns", "columns": "rows"}
-                reason = re.sub(r"\b(rows|columns)\b", lambda word: swapped[word[0]], reason)
-            raise type(error)(f"torch_ext.CSR.{method}: {reason}") from None
+    def _from(cls, listing: Listing, caller: str) -> "CSR":
+        csr = cls(*listing.pattern(caller))._with_caches()
+        return csr.T if listing.format == "csc" else csr
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -175,7 +94,7 @@ class CSR:
         if self._pattern.extent.to(device).device == self.device:
             return self
         with torch.inference_mode(False):
-            pattern, hash_index = _pytree.tree_map_only(
+            pattern, hash_index = _compat.pytree.tree_map_only(
                 Tensor,
                 lambda tensor: tensor.to(device, non_blocking=non_blocking),
                 (self._pattern, self._hash_index),
@@ -194,16 +113,19 @@ class CSR:
         order = self._pattern.order
         if order is None:
             return self, torch.arange(self.nnz, device=self.device)
-        csr = self._as_stored() if self._hash_index is None else self._as_stored().with_hash_index()
+        csr, derived = self._as_stored(), self._derived
+        if self._hash_index is not None:
+            csr = csr.with_hash_index() if derived is None else derived.hashed_as_stored.value
         return csr, order.to(torch.long, copy=True)
 
     def with_hash_index(self) -> "CSR":
         """The same pattern with 24 more bytes an entry, for lookups in constant time."""
         if self._hash_index is not None:
             return self
-        if torch.compiler.is_compiling():
+        if _compat.is_traced(*self._pattern):
             return CSR(self._pattern, None, self._pattern.hash_index())
-        csr = CSR(self._pattern, self._census, self._pattern.hash_index())
+        with _compat.plain_tensors():
+            csr = CSR(self._pattern, self._census, self._pattern.hash_index())
         csr._derived = self._with_caches()._derived
         return csr
 
@@ -308,7 +230,7 @@ class CSR:
     def _occupied(self, with_diagonal: bool) -> tuple[Tensor, Tensor]:
         derived = self._with_caches()._derived
         if derived is None:
-            return _pattern.occupied(self._pattern, None, with_diagonal)
+            return occupied(self._pattern, None, with_diagonal)
         return derived.occupied[int(with_diagonal)].value
 
     def _as_stored(self) -> "CSR":
@@ -317,47 +239,11 @@ class CSR:
         derived = self._with_caches()._derived
         return CSR(self._pattern.as_stored()) if derived is None else derived.as_stored.value
 
-    def _message_graph(self, self_loops: bool) -> MessageGraph:
-        if not self_loops:
-            return MessageGraph(self._as_stored(), self._pattern.order)
-        derived = self._with_caches()._derived
-        if derived is None:
-            return MessageGraph.with_self_loops(*self.coo(), self.shape)
-        return derived.with_self_loops.value
-
     def _with_caches(self) -> "CSR":
         """A CSR that is made inside a trace has none: what it needs becomes part of the graph."""
-        if self._derived is None and not torch.compiler.is_compiling():
-            self._add_caches(self._pattern.transposed)
+        if self._derived is None and not _compat.is_traced(*self._pattern):
+            give_derived(self)
         return self
-
-    def _add_caches(self, transposed: Callable[[], Pattern], known: "CSR | None" = None) -> None:
-        # Nothing here may hold `self`: a cycle would keep device memory until Python collects it.
-        pattern, census, itself = self._pattern, self._census, weakref.ref(self)
-
-        def transpose() -> CSR:
-            csr = CSR(transposed(), census)
-            csr._add_caches(lambda: pattern, known=itself())
-            return csr
-
-        def as_stored() -> CSR:
-            csr = CSR(pattern.as_stored(), census)
-            csr._add_caches(csr._pattern.transposed)
-            return csr
-
-        def with_self_loops() -> MessageGraph:
-            may_have_loops = census is None or census.on_diagonal > 0
-            graph = MessageGraph.with_self_loops(*pattern.coo(), pattern.shape, may_have_loops)
-            graph.csr._add_caches(graph.csr._pattern.transposed)
-            return graph
-
-        occupied, device = partial(_pattern.occupied, pattern, census), self.device
-        self._derived = _Derived(
-            Lazy(transpose, device, known),
-            Lazy(as_stored, device),
-            Lazy(with_self_loops, device),
-            tuple(Lazy(partial(occupied, diagonal), device) for diagonal in (False, True)),
-        )
 
     @property
     def _tensors(self) -> dict[str, Tensor]:
@@ -372,27 +258,25 @@ class CSR:
         facts.append(f"sorted={self._pattern.order is None}")
         return f"CSR({', '.join(facts)}{'' if self._hash_index is None else ', hash_index=True'})"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = f": {_NO_TENSOR}" if not name.startswith("_") and hasattr(Tensor, name) else ""
+            raise AttributeError(f"'CSR' object has no attribute {name!r}{hint}")
+
+        def __getitem__(self, _: Any) -> NoReturn:
+            raise TypeError(_NO_TENSOR)
+
+        # Or Python would iterate through __getitem__.
+        __iter__ = None
+
     def __getstate__(self) -> dict[str, Any]:
-        return _pattern.to_state(self._pattern, self._hash_index is not None)
+        return saving.to_state(self._pattern, self._hash_index is not None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        pattern, census, hashed = _pattern.from_state(state)
+        pattern, census, hashed = saving.from_state(state)
         CSR.__init__(self, pattern, census, pattern.hash_index() if hashed else None)
         self._with_caches()
 
 
-def _unflatten(children: Iterable[Any], _: None) -> CSR:
-    (tensors,) = children
-    pattern = Pattern(*(tensors.get(name) for name in Pattern._fields))
-    return CSR(pattern, None, tensors.get("hash_index"))
-
-
-torch.serialization.add_safe_globals([CSR])
-# So that torch.export takes a CSR as an input.
-_pytree.register_pytree_node(
-    CSR,
-    lambda csr: ([csr._tensors], None),
-    _unflatten,
-    serialized_type_name="torch_ext.CSR",
-    flatten_with_keys_fn=lambda csr: ([(_pytree.GetAttrKey("_tensors"), csr._tensors)], None),
-)
+saving.register(CSR)

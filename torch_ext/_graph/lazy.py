@@ -1,23 +1,16 @@
 """Tensors that are built on first use and then kept, whatever that use is."""
 
+import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch.utils._python_dispatch import _disable_current_modes
+
+from torch_ext import _compat
 
 Value = TypeVar("Value")
-
-
-@contextmanager
-def _plain_tensors() -> Iterator[None]:
-    """What is kept must not be torch.export's fake, torch.func's wrapper or an inference tensor."""
-    with _disable_current_modes(), torch._C._DisableFuncTorch(), torch.inference_mode(False):
-        yield
 
 
 class Lazy(Generic[Value]):
@@ -36,14 +29,17 @@ class Lazy(Generic[Value]):
         self._known = None if known is None else weakref.ref(known)
         self._built: Value | None = None
         self._written: torch.cuda.Event | None = None
-        self._lock = threading.Lock()
+        # One for each process: a fork would inherit a lock that is held, but not its holder.
+        self._locks: dict[int, threading.Lock] = {}
+        # A compiled function calls the getter before its graph, and must not compile it too.
+        _compat.never_compile(Lazy.__next__)
 
     def __next__(self) -> Value:
         if self._known is not None and (known := self._known()) is not None:
             return known
         if self._built is not None and self._written is None:
             return self._built
-        with self._lock, _plain_tensors():
+        with self._locks.setdefault(os.getpid(), threading.Lock()), _compat.plain_tensors():
             if self._device.type == "cuda":
                 with torch.cuda.device(self._device):
                     return self._on_current_stream()
@@ -66,11 +62,3 @@ class Lazy(Generic[Value]):
         return self._built
 
     value: Value = property(next)  # type: ignore[assignment]
-
-
-# A compiled function calls the getter before its graph, and must not compile it too. This is what
-# torch.compiler.disable does, without the second that importing the compiler takes.
-_SKIP = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(
-    Lazy.__next__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP)
-)

@@ -1,16 +1,13 @@
-"""The arrays inside a CSR: how they are built, rearranged and stored."""
+"""The arrays inside a CSR, and how they are rearranged."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_ext._library import ops
-from torch_ext._numbers import plain_number
-
-FORMAT_VERSION = 1
+from torch_ext._ops.numbers import plain_number
 
 
 class Census(NamedTuple):
@@ -30,6 +27,18 @@ class Pattern(NamedTuple):
     # Has no elements, and a row for each column. As a size, that number can vary in a trace.
     extent: Tensor
 
+    @staticmethod
+    def of(arrays: Sequence[Any], num_cols: int) -> "Pattern":
+        """From (indptr, indices, order)."""
+        return Pattern(arrays[0], arrays[1], arrays[2], arrays[0].new_empty(num_cols, 0))
+
+    @staticmethod
+    def of_edges(
+        target: Tensor, source: Tensor, shape: tuple[int, int], self_loops: bool
+    ) -> "Pattern":
+        """Never syncs. New self loops are listed after the edges, and old ones are in no row."""
+        return Pattern.of(ops._csr_of_edges(target, source, *shape, self_loops), shape[1])
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.indptr.shape[0] - 1, self.extent.shape[0]
@@ -43,22 +52,16 @@ class Pattern(NamedTuple):
         return torch.empty_like(row).scatter_(0, order, row), col.scatter(0, order, col)
 
     def transposed(self) -> "Pattern":
-        row, col = self.coo()
-        return sort(col, row, self.shape[::-1])
+        rows, cols = self.shape
+        return Pattern.of(ops._csr_transpose(self.indptr, self.indices, self.order, cols), rows)
 
     def as_stored(self) -> "Pattern":
         """As if the caller had listed the entries in the order in which they are stored."""
         return Pattern(self.indptr, self.indices, None, self.extent)
 
     def hash_index(self) -> Tensor:
-        # An inference tensor could not be saved for a later backward pass.
-        with nullcontext() if torch.compiler.is_compiling() else torch.inference_mode(False):
-            table: Tensor = ops.csr_hash_index(self.indptr, self.indices, self.order)
+        table: Tensor = ops.csr_hash_index(self.indptr, self.indices, self.order)
         return table
-
-
-def _pattern(indptr: Tensor, indices: Tensor, order: Tensor | None, num_cols: int) -> Pattern:
-    return Pattern(indptr, indices, order, indptr.new_empty(num_cols, 0))
 
 
 def rows_and_cols(shape: Sequence[int]) -> tuple[int, int]:
@@ -67,19 +70,12 @@ def rows_and_cols(shape: Sequence[int]) -> tuple[int, int]:
     return plain_number(shape[0]), plain_number(shape[1])
 
 
-def sort(row: Tensor, col: Tensor, shape: tuple[int, int]) -> Pattern:
-    """Never syncs, so it can be traced, and it sorts even what is sorted."""
-    indptr, indices, order = ops.csr_sort(row, col, *shape)
-    return _pattern(indptr, indices, order, shape[1])
-
-
-def checked(
-    op: Any, arrays: Sequence[Tensor | None], shape: tuple[int, int]
-) -> tuple[Pattern, Census]:
-    # Inference tensors could not be saved for a later backward pass.
-    with torch.inference_mode(False):
-        indptr, indices, order, cells, on_diagonal = op(*arrays, *shape)
-        return _pattern(indptr, indices, order, shape[1]), Census(cells, on_diagonal)
+def last_self_loops(row: Tensor, col: Tensor, nodes: int) -> Tensor:
+    """For each node, where the last of its self loops is listed, or -1."""
+    position = torch.where(row == col, torch.arange(row.shape[0], device=row.device), -1)
+    # An edge that is no loop changes nothing, wherever it goes.
+    node = row.long().clamp(0, nodes)
+    return position.new_full((nodes + 1,), -1).scatter_reduce(0, node, position, "amax")[:-1]
 
 
 def occupied(pattern: Pattern, census: Census | None, with_diagonal: bool) -> tuple[Tensor, Tensor]:
@@ -95,35 +91,3 @@ def occupied(pattern: Pattern, census: Census | None, with_diagonal: bool) -> tu
         return indptr.detach(), indices.detach()
     indptr, indices = ops.csr_distinct(indptr, indices, pattern.shape[1], with_diagonal)
     return indptr, indices
-
-
-def to_state(pattern: Pattern, hashed: bool) -> dict[str, Any]:
-    return {
-        "version": FORMAT_VERSION,
-        "shape": pattern.shape,
-        "indptr": pattern.indptr,
-        "indices": pattern.indices,
-        "order": pattern.order,
-        "hashed": hashed,
-    }
-
-
-def from_state(state: Any) -> tuple[Pattern, Census | None, bool]:
-    version = state.get("version") if isinstance(state, dict) else None
-    if version != FORMAT_VERSION:
-        raise RuntimeError(
-            f"torch_ext.CSR: this release reads format version {FORMAT_VERSION}, and the saved "
-            f"pattern has version {version!r}. If that is later, upgrade torch_ext"
-        )
-    kinds: dict[str, Any] = {"shape": tuple, "hashed": bool}
-    kinds |= {"indptr": Tensor, "indices": Tensor, "order": Tensor | None}
-    for name, kind in kinds.items():
-        if name not in state or not isinstance(state[name], kind):
-            raise RuntimeError(f"torch_ext.CSR: the saved pattern is damaged: no valid {name}")
-    arrays = [state["indptr"], state["indices"], state["order"]]
-    shape = rows_and_cols(state["shape"])
-    if arrays[0].is_meta:
-        return _pattern(arrays[0], arrays[1], arrays[2], shape[1]), None, state["hashed"]
-    with torch.inference_mode(False):
-        arrays = [x.clone() if x is not None and x.is_inference() else x for x in arrays]
-    return *checked(ops._csr_from_saved, arrays, shape), state["hashed"]

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from torch_ext._library import ops
-from torch_ext._numbers import plain_number
+from torch_ext._ops.numbers import plain_number
 
 _fill = ops.fill_.default
 

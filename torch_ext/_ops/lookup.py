@@ -3,7 +3,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from torch_ext._library import ops
-from torch_ext._numbers import plain_number
+from torch_ext._ops.numbers import plain_number
 
 _csr_find: Callable[..., Tensor] = ops.csr_find.default
 _csr_lookup: Callable[..., Tensor] = ops.csr_lookup.default

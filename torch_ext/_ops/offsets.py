@@ -3,7 +3,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from torch_ext._library import ops
-from torch_ext._numbers import plain_number
+from torch_ext._ops.numbers import plain_number
 
 _index_to_ptr: Callable[..., Tensor] = ops.index_to_ptr.default
 _ptr_to_index: Callable[..., Tensor] = ops.ptr_to_index.default

@@ -3,7 +3,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from torch_ext._library import ops
-from torch_ext._numbers import plain_number
+from torch_ext._ops.numbers import plain_number
 
 _lower_bound: Callable[..., Tensor] = ops.lower_bound.default
 _upper_bound: Callable[..., Tensor] = ops.upper_bound.default
@@ -16,8 +16,8 @@ def lower_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> T
     """For each value, the first index whose key is >= it.
 
     `sorted` ascends along its last dimension, with NaN last. It is 1-D, with `values` of any shape,
-    or matches `values` in all but the last dimension. The dtypes may differ where promoting them
-    is exact. The result has the shape of `values`, and is int64 unless `out_int32`.
+    or matches `values` in all but the last dimension. Any two dtypes compare exactly.
+    The result has the shape of `values`, and is int64 unless `out_int32`.
     """
     return _lower_bound(sorted, values, out_int32=out_int32)
 
@@ -45,7 +45,7 @@ def searchsorted(
     out: Tensor | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """`torch.searchsorted`, with NaN sorted last and an error where its promotion would round."""
+    """`torch.searchsorted`, with NaN sorted last, and no rounding between two dtypes."""
     if isinstance(input, Tensor):
         result = _searchsorted(sorted_sequence, input, out_int32, right, side, sorter)
     else:
@@ -63,7 +63,7 @@ def bucketize(
     right: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`torch.bucketize`, with NaN sorted last and an error where its promotion would round."""
+    """`torch.bucketize`, with NaN sorted last, and no rounding between two dtypes."""
     if isinstance(input, Tensor):
         result = _bucketize(input, boundaries, out_int32, right)
     else:

@@ -9,7 +9,7 @@ from typing import Literal
 from torch import Tensor
 
 from torch_ext._library import ops
-from torch_ext._numbers import plain_number
+from torch_ext._ops.numbers import plain_number
 
 Reduce = Literal["sum", "mean", "max", "min"]
 

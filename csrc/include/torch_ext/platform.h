@@ -83,6 +83,12 @@ TORCH_EXT_HOST_DEVICE To bit_cast(const From& from) {
 
 namespace detail {
 
+// nvcc 12.6 has no __builtin_isnan in device code.
+template <typename Float>
+TORCH_EXT_HOST_DEVICE bool is_nan(Float value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 // For a word that is not 0.
 TORCH_EXT_HOST_DEVICE inline int trailing_zeros(uint32_t word) {
 #ifdef __CUDA_ARCH__

@@ -1,16 +1,14 @@
 // The ops that build a CSR from what a user gave. They wait for the device, so that bad structure
 // is an exception that names its place, and sorted input skips the sort.
-#include <ATen/Parallel.h>
 #include <ATen/ops/zeros.h>
 
 #include <optional>
 #include <string>
 #include <tuple>
 
-#include "binding/hand_over.h"
+#include "binding/device.h"
 #include "binding/registration.h"
 #include "ops/csr/coo.h"
-#include "ops/csr/cpu.h"
 
 #define TORCH_EXT_REQUIRE_VALUE(checks, condition, ...) \
   TORCH_CHECK_INDEX(condition, "torch_ext.", (checks).op(), ": ", __VA_ARGS__)
@@ -22,7 +20,7 @@ using at::Tensor;
 
 // indptr, indices, the order if it is not the caller's, and the numbers of distinct cells in all
 // and on the diagonal.
-using Pattern = std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t, int64_t>;
+using Checked = std::tuple<Tensor, Tensor, std::optional<Tensor>, int64_t, int64_t>;
 
 int64_t value_at(const Tensor& tensor, int64_t position) {
   return tensor[position].item<int64_t>();
@@ -33,50 +31,48 @@ std::optional<int64_t> first_true(const Tensor& flags) {
   return flags.view(at::kByte).argmax().item<int64_t>();
 }
 
-void require_values(const OpChecks& check, const Tensor& tensor) {
-  TORCH_EXT_REQUIRE(check, tensor.is_cpu() || tensor.is_cuda(),
-                    "the ids must be on the CPU or a CUDA device, got ", tensor.device());
-}
+// What a format calls the parts of the matrix that is checked.
+struct Words {
+  const char* row_ids = "row";
+  const char* col_ids = "col";
+  const char* rows = "rows";
+  const char* cols = "columns";
+};
+
+constexpr Words kOfCsr{.col_ids = "indices"};
+// It is checked as its transpose.
+constexpr Words kOfCsc{.col_ids = "indices", .rows = "columns", .cols = "rows"};
+constexpr Words kOfEdges{"edge_index[1]", "edge_index[0]", "target nodes", "source nodes"};
 
 Survey survey(const Coo& any_cells) {
   const Coo cells = any_cells.contiguous();
-  const CellList list = cells.list();
   Survey total;
-  const auto on_cpu = [&] {
-    total = at::parallel_reduce(
-        0, list.count, kStreamingGrain, Survey{},
-        [&](int64_t begin, int64_t end, Survey) { return cpu::survey(list, begin, end); },
-        [](Survey left, const Survey& right) {
-          left.merge(right);
-          return left;
-        });
-  };
-  on_device_of(cells.row, on_cpu, [&](auto stream) {
+  const auto on_gpu = [&](const CellList& all, Survey* result, auto stream) {
     const Tensor bytes = at::zeros({sizeof(Survey)}, cells.row.options().dtype(at::kByte));
-    launch_survey(list, static_cast<Survey*>(bytes.mutable_data_ptr()), stream);
-    total = *static_cast<const Survey*>(bytes.cpu().const_data_ptr());
-  });
+    TORCH_EXT_ON_GPU(launch_survey)(all, static_cast<Survey*>(bytes.mutable_data_ptr()), stream);
+    *result = *static_cast<const Survey*>(bytes.cpu().const_data_ptr());
+  };
+  on_device_of(cells.row, cpu::survey, on_gpu, cells.list(), &total);
   return total;
 }
 
-Survey checked_survey(const OpChecks& check, const Coo& cells, const char* col_name) {
+Survey checked_survey(const OpChecks& check, const Coo& cells, const Words& words) {
   const Survey found = survey(cells);
   if (found.from_first_outside == 0) return found;
   const int64_t at = cells.row.numel() - found.from_first_outside;
   const int64_t row = value_at(cells.row, at);
-  TORCH_EXT_REQUIRE_VALUE(check, row >= 0 && row < cells.num_rows, "row[", at, "] is ", row,
-                          ", out of range for ", cells.num_rows, " rows");
-  TORCH_EXT_REQUIRE_VALUE(check, false, col_name, "[", at, "] is ", value_at(cells.col, at),
-                          ", out of range for ", cells.num_cols, " columns");
+  TORCH_EXT_REQUIRE_VALUE(check, row >= 0 && row < cells.num_rows, words.row_ids, "[", at, "] is ",
+                          row, ", out of range for ", cells.num_rows, " ", words.rows);
+  TORCH_EXT_REQUIRE_VALUE(check, false, words.col_ids, "[", at, "] is ", value_at(cells.col, at),
+                          ", out of range for ", cells.num_cols, " ", words.cols);
 }
 
 Coo checked_csr(const OpChecks& check, const Tensor& indptr, const Tensor& indices,
-                int64_t num_rows, int64_t num_cols) {
+                int64_t num_rows, int64_t num_cols, const Words& words) {
   check.pattern(indptr, indices);
-  require_values(check, indptr);
   check.matrix_shape(num_rows, num_cols);
   TORCH_EXT_REQUIRE(check, indptr.numel() == num_rows + 1, "indptr must have ", num_rows + 1,
-                    " offsets for ", num_rows, " rows, got ", indptr.numel());
+                    " offsets for ", num_rows, " ", words.rows, ", got ", indptr.numel());
   const int64_t nnz = indices.numel();
   TORCH_EXT_REQUIRE_VALUE(check, value_at(indptr, 0) == 0, "indptr[0] is ", value_at(indptr, 0),
                           ", and must be 0");
@@ -90,8 +86,8 @@ Coo checked_csr(const OpChecks& check, const Tensor& indptr, const Tensor& indic
   return Coo::from_csr(indptr, indices, num_cols);
 }
 
-Pattern build(const OpChecks& check, const Coo& cells, const char* col_name) {
-  Survey found = checked_survey(check, cells, col_name);
+Checked build(const OpChecks& check, const Coo& cells, const Words& words) {
+  Survey found = checked_survey(check, cells, words);
   if (found.descents == 0) {
     // A copy, so that nothing the caller does later can undo the check.
     const Tensor indices = cells.col.to(cells.col_dtype(), /*non_blocking=*/false, /*copy=*/true,
@@ -104,17 +100,25 @@ Pattern build(const OpChecks& check, const Coo& cells, const char* col_name) {
   return {indptr, sorted.col, order, found.distinct, found.distinct_on_diagonal};
 }
 
-Pattern from_coo(const Tensor& row, const Tensor& col, int64_t num_rows, int64_t num_cols) {
-  constexpr OpChecks kCheck("CSR.from_coo");
-  const Coo cells{row, col, num_rows, num_cols};
-  cells.check(kCheck);
-  require_values(kCheck, row);
-  return build(kCheck, cells, "col");
+// `format` is "coo", "edges", "csr" or "csc". The shape of the last is that of its transpose.
+Checked from_format(const std::string& caller, std::string_view format, const Tensor& first,
+                    const Tensor& second, int64_t num_rows, int64_t num_cols) {
+  const OpChecks check(caller.c_str());
+  if (format == "csr" || format == "csc") {
+    const Words& words = format == "csr" ? kOfCsr : kOfCsc;
+    return build(check, checked_csr(check, first, second, num_rows, num_cols, words), words);
+  }
+  const Coo cells{first, second, num_rows, num_cols};
+  cells.check(check);
+  return build(check, cells, format == "edges" ? kOfEdges : Words{});
 }
 
-Pattern from_csr(const Tensor& indptr, const Tensor& indices, int64_t num_rows, int64_t num_cols) {
-  constexpr OpChecks kCheck("CSR.from_csr");
-  return build(kCheck, checked_csr(kCheck, indptr, indices, num_rows, num_cols), "indices");
+Checked from_coo(const Tensor& row, const Tensor& col, int64_t num_rows, int64_t num_cols) {
+  return from_format("CSR.from_coo", "coo", row, col, num_rows, num_cols);
+}
+
+Checked from_csr(const Tensor& indptr, const Tensor& indices, int64_t num_rows, int64_t num_cols) {
+  return from_format("CSR.from_csr", "csr", indptr, indices, num_rows, num_cols);
 }
 
 void check_order(const OpChecks& check, const Coo& cells, const Tensor& any_order) {
@@ -135,24 +139,36 @@ void check_order(const OpChecks& check, const Coo& cells, const Tensor& any_orde
 }
 
 // Keeps the tensors that it is given, which may be mapped from a file or shared between processes.
-Pattern from_saved(const Tensor& indptr, const Tensor& indices, const std::optional<Tensor>& order,
+Checked from_saved(const Tensor& indptr, const Tensor& indices, const std::optional<Tensor>& order,
                    int64_t num_rows, int64_t num_cols) {
   constexpr OpChecks kCheck("CSR: the saved pattern is damaged");
-  const Coo cells = checked_csr(kCheck, indptr, indices, num_rows, num_cols);
-  const Survey found = checked_survey(kCheck, cells, "indices");
+  const Coo cells = checked_csr(kCheck, indptr, indices, num_rows, num_cols, kOfCsr);
+  const Survey found = checked_survey(kCheck, cells, kOfCsr);
   TORCH_EXT_REQUIRE_VALUE(kCheck, found.descents == 0, "indices must ascend within each row");
   if (order) check_order(kCheck, cells, *order);
   return {indptr, indices, order, found.distinct, found.distinct_on_diagonal};
 }
 
+// Only for real devices. A kernel for every dispatch key would be handed tensor subclasses too,
+// which have no memory to read.
+template <auto Function>
+void define_checked(torch::Library& library, const std::string& start) {
+  OpDefinition(library,
+               start + ", int num_rows, int num_cols) -> (Tensor, Tensor, Tensor?, int, int)",
+               Traced::kNever)
+      .kernel<Function>({c10::DispatchKey::CPU, c10::DispatchKey::CUDA})
+      .no_autograd();
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  const std::string rest = ", int num_rows, int num_cols) -> (Tensor, Tensor, Tensor?, int, int)";
-  library.def(("_csr_from_coo(Tensor row, Tensor col" + rest).c_str(), from_coo);
-  library.def(("_csr_from_csr(Tensor indptr, Tensor indices" + rest).c_str(), from_csr);
-  library.def(("_csr_from_saved(Tensor indptr, Tensor indices, Tensor? order" + rest).c_str(),
-              from_saved);
+  define_checked<from_format>(library,
+                              "_csr_from(str caller, str format, Tensor first, Tensor second");
+  define_checked<from_coo>(library, "_csr_from_coo(Tensor row, Tensor col");
+  define_checked<from_csr>(library, "_csr_from_csr(Tensor indptr, Tensor indices");
+  define_checked<from_saved>(library,
+                             "_csr_from_saved(Tensor indptr, Tensor indices, Tensor? order");
 }
 
 }  // namespace torch_ext::ops

@@ -1,8 +1,6 @@
 #include "ops/csr/kernel.h"
 
-#include <cub/device/device_radix_sort.cuh>
-
-#include "ops/common/warp.h"
+#include "core/warp.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
@@ -25,42 +23,18 @@ __global__ void survey_kernel(const CellList cells, Survey* total) {
   atomicAdd(word(total->distinct_on_diagonal), own.distinct_on_diagonal);
 }
 
-template <typename Order>
-__global__ void make_keys_kernel(const SortArgs args, int64_t* keys, Order* order) {
-  EntryTiles::for_each(args.cells.count, [&](int64_t i) {
-    keys[i] = args.key(i);
-    order[i] = static_cast<Order>(i);
-  });
+template <typename Keys>
+__global__ void keys_kernel(const Keys keys, const KeyArray out) {
+  EntryTiles::for_each(out.count, [&](int64_t i) { out.keys[i] = keys(i, out.format); });
 }
 
-__global__ void split_keys_kernel(const SortArgs args, const int64_t* keys) {
-  EntryTiles::for_each(args.cells.count,
-                       [&](int64_t i) { args.store(i, load_read_only(keys + i)); });
+template <typename Keys>
+void make_keys(const Keys& keys, const KeyArray& out, StreamHandle stream) {
+  launch(keys_kernel<Keys>, EntryTiles::policy(out.count), stream, keys, out);
 }
 
-// Only the bits that the shape needs are sorted. Without scratch, CUB only says how much it wants.
-template <typename Order>
-int radix_sort(const SortArgs& args, SortBuffers& buffers, StreamHandle stream) {
-  cub::DoubleBuffer<uint64_t> keys(reinterpret_cast<uint64_t*>(buffers.keys[0]),
-                                   reinterpret_cast<uint64_t*>(buffers.keys[1]));
-  cub::DoubleBuffer<Order> order(static_cast<Order*>(buffers.order[0]),
-                                 static_cast<Order*>(buffers.order[1]));
-  TORCH_EXT_CUDA_CHECK(cub::DeviceRadixSort::SortPairs(buffers.scratch, buffers.scratch_bytes, keys,
-                                                       order, static_cast<Order>(args.cells.count),
-                                                       0, args.key_bits, stream));
-  // CUB names the current copy of each, and does not promise that they agree.
-  buffers.keys[0] = reinterpret_cast<int64_t*>(keys.Current());
-  return order.selector;
-}
-
-template <typename Order>
-int sort(const SortArgs& args, SortBuffers buffers, StreamHandle stream) {
-  const Vectorized policy = EntryTiles::policy(args.cells.count);
-  launch(make_keys_kernel<Order>, policy, stream, args, buffers.keys[0],
-         static_cast<Order*>(buffers.order[0]));
-  const int sorted = radix_sort<Order>(args, buffers, stream);
-  launch(split_keys_kernel, policy, stream, args, buffers.keys[0]);
-  return sorted;
+__global__ void split_kernel(const SplitArgs args) {
+  EntryTiles::for_each(args.sorted.count, [&](int64_t i) { args.split(i); });
 }
 
 }  // namespace
@@ -69,16 +43,24 @@ void launch_survey(const CellList& cells, Survey* total, StreamHandle stream) {
   launch(survey_kernel, EntryTiles::policy(cells.count).resident(), stream, cells, total);
 }
 
-size_t sort_scratch_bytes(const SortArgs& args, DType order_dtype, StreamHandle stream) {
-  SortBuffers none{};
-  TORCH_EXT_DISPATCH_INDEX(order_dtype, Order, radix_sort<Order>(args, none, stream));
-  return none.scratch_bytes;
+void launch_cell_keys(const CellKeys& keys, const KeyArray& out, StreamHandle stream) {
+  make_keys(keys, out, stream);
 }
 
-int launch_sort(const SortArgs& args, const SortBuffers& buffers, StreamHandle stream) {
-  int sorted = 0;
-  TORCH_EXT_DISPATCH_INDEX(buffers.order_dtype, Order, sorted = sort<Order>(args, buffers, stream));
-  return sorted;
+void launch_edge_keys(const EdgeKeys& keys, const KeyArray& out, StreamHandle stream) {
+  make_keys(keys, out, stream);
+}
+
+void launch_group_keys(const GroupKeys& keys, const KeyArray& out, StreamHandle stream) {
+  make_keys(keys, out, stream);
+}
+
+void launch_transposed_keys(const TransposedKeys& keys, const KeyArray& out, StreamHandle stream) {
+  make_keys(keys, out, stream);
+}
+
+void launch_split_keys(const SplitArgs& args, StreamHandle stream) {
+  launch(split_kernel, EntryTiles::policy(args.sorted.count), stream, args);
 }
 
 }  // namespace torch_ext::ops

@@ -1,11 +1,10 @@
-// From a list of cells to a sorted pattern: one pass that inspects the list, and a sort by cell.
+// From a list of cells to a sorted pattern: one pass that inspects the list, and the keys to sort.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
-#include "ops/common/index_array.h"
-#include "torch_ext/kernel/dispatch.h"
+#include "core/index_array.h"
+#include "core/launcher.h"
 #include "torch_ext/kernel/expect.h"
 
 namespace torch_ext::ops {
@@ -50,45 +49,117 @@ struct CellList {
   }
 };
 
-// A cell is sorted as a key that has its row above its column.
-struct SortArgs {
-  CellList cells;
+// A cell is sorted as a key that has its row above its column. Each of the four structs after this
+// gives the key of entry i, and reports a bad one in the words of its caller.
+struct KeyFormat {
   int col_bits;
-  int key_bits;
-  MutableIndexArray sorted_row;
-  MutableIndexArray sorted_col;
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t key(int64_t i) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t of(int64_t row, int64_t col) const {
+    return (row << col_bits) | col;
+  }
+};
+
+struct CellKeys {
+  CellList cells;
+
+  TORCH_EXT_HOST_DEVICE int64_t operator()(int64_t i, KeyFormat key) const {
     const int64_t row = cells.row[i];
     const int64_t col = cells.col[i];
     const bool is_valid = TORCH_EXT_EXPECT(
         cells.covers(row, col),
         "torch_ext.csr_sort: entry %lld is (%lld, %lld), out of range for shape (%lld, %lld)", i,
         row, col, cells.num_rows, cells.num_cols);
-    return is_valid ? (row << col_bits) | col : 0;
-  }
-
-  TORCH_EXT_HOST_DEVICE void store(int64_t i, int64_t key) const {
-    sorted_row.store(i, key >> col_bits);
-    sorted_col.store(i, key & ((int64_t{1} << col_bits) - 1));
+    return is_valid ? key.of(row, col) : 0;
   }
 };
 
-// A radix sort goes back and forth between two copies of the keys and of the order.
-struct SortBuffers {
-  DType order_dtype;
-  int64_t* keys[2];
-  void* order[2];
-  void* scratch;
-  size_t scratch_bytes;
+// The rows are the targets. With new loops, which follow the edges, an old one goes to a spare row.
+struct EdgeKeys {
+  CellList edges;
+  bool has_new_loops;
+
+  TORCH_EXT_HOST_DEVICE int64_t operator()(int64_t i, KeyFormat key) const {
+    if (i >= edges.count) return key.of(i - edges.count, i - edges.count);
+    const int64_t target = edges.row[i];
+    const int64_t source = edges.col[i];
+    const bool is_valid = TORCH_EXT_EXPECT(source >= 0 && source < edges.num_cols,
+                                           "torch_ext.pyg: edge %lld of edge_index has the source "
+                                           "%lld, out of range for %lld nodes",
+                                           i, source, edges.num_cols) &&
+                          TORCH_EXT_EXPECT(target >= 0 && target < edges.num_rows,
+                                           "torch_ext.pyg: edge %lld of edge_index has the target "
+                                           "%lld, out of range for %lld nodes",
+                                           i, target, edges.num_rows);
+    if (!is_valid) return 0;
+    return key.of(has_new_loops && source == target ? edges.num_rows : target, source);
+  }
 };
+
+struct GroupKeys {
+  IndexArray index;
+  int64_t size;
+
+  TORCH_EXT_HOST_DEVICE int64_t operator()(int64_t i, KeyFormat key) const {
+    const int64_t group = index[i];
+    const bool is_valid = TORCH_EXT_EXPECT(
+        group >= 0 && group < size,
+        "torch_ext: index[%lld] is %lld, out of range for a dim_size of %lld", i, group, size);
+    return is_valid ? key.of(group, 0) : 0;
+  }
+};
+
+// An entry that is in no row goes to a spare row of the transpose, whatever its column.
+struct TransposedKeys {
+  CellList cells;
+  IndexArray indptr;
+
+  TORCH_EXT_HOST_DEVICE int64_t operator()(int64_t i, KeyFormat key) const {
+    const int64_t col = cells.col[i];
+    const bool is_in_a_row =
+        i >= indptr[0] && i < indptr[cells.num_rows] &&
+        TORCH_EXT_EXPECT(col >= 0 && col < cells.num_cols,
+                         "torch_ext: indices[%lld] is %lld, out of range for %lld columns", i, col,
+                         cells.num_cols);
+    return is_in_a_row ? key.of(col, cells.row[i]) : key.of(cells.num_cols, 0);
+  }
+};
+
+struct KeyArray {
+  KeyFormat format;
+  int64_t count;
+  int64_t* keys;
+};
+
+struct SplitArgs {
+  KeyArray sorted;
+  MutableIndexArray row;
+  MutableIndexArray col;
+
+  TORCH_EXT_HOST_DEVICE void split(int64_t i) const {
+    const int64_t key = load_read_only(sorted.keys + i);
+    row.store(i, key >> sorted.format.col_bits);
+    col.store(i, key & ((int64_t{1} << sorted.format.col_bits) - 1));
+  }
+};
+
+namespace cpu {
+void survey(const CellList& cells, Survey* total);
+template <typename Keys>
+void make_keys(const Keys& keys, const KeyArray& out);
+void split_keys(const SplitArgs& args);
+}  // namespace cpu
 
 // Merges into `total`, which is on the device.
-void launch_survey(const CellList& cells, Survey* total, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_survey(const CellList& cells, Survey* total, StreamHandle stream);
 
-size_t sort_scratch_bytes(const SortArgs& args, DType order_dtype, StreamHandle stream);
-
-// Stable. Returns which copy of the order is the sorted one.
-int launch_sort(const SortArgs& args, const SortBuffers& buffers, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_cell_keys(const CellKeys& keys, const KeyArray& out,
+                                         StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_edge_keys(const EdgeKeys& keys, const KeyArray& out,
+                                         StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_group_keys(const GroupKeys& keys, const KeyArray& out,
+                                          StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_transposed_keys(const TransposedKeys& keys, const KeyArray& out,
+                                               StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_split_keys(const SplitArgs& args, StreamHandle stream);
 
 }  // namespace torch_ext::ops

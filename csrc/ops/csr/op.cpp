@@ -1,19 +1,17 @@
 // The ops that rearrange a pattern. They never sync, so they can be traced and captured.
-#include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/zeros_like.h>
 
 #include <tuple>
 
+#include "binding/calls.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
-#include "ops/common/bits.h"
+#include "binding/sorting.h"
+#include "core/bits.h"
 #include "ops/csr/coo.h"
-#include "ops/csr/cpu.h"
-#include "ops/offsets/calls.h"
 
 namespace torch_ext::ops {
 
@@ -21,34 +19,48 @@ using at::Tensor;
 
 namespace {
 
-Tensor sort_on_cpu(const SortArgs& args, at::ScalarType order_dtype) {
-  Tensor keys = at::empty({args.cells.count}, at::kLong);
-  auto* unsorted = keys.mutable_data_ptr<int64_t>();
-  at::parallel_for(0, args.cells.count, kStreamingGrain,
-                   [&](int64_t begin, int64_t end) { cpu::make_keys(args, unsorted, begin, end); });
-  Tensor order;
-  std::tie(keys, order) = keys.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
-  const auto* sorted = keys.const_data_ptr<int64_t>();
-  at::parallel_for(0, args.cells.count, kStreamingGrain,
-                   [&](int64_t begin, int64_t end) { cpu::split_keys(args, sorted, begin, end); });
-  return order.to(order_dtype);
-}
+// What is to be sorted. Its keys may also be in one spare row after the last.
+struct Sorting {
+  const Tensor& beside;
+  c10::SymInt count;
+  c10::SymInt num_rows;
+  c10::SymInt num_cols;
+  bool has_spare_row = false;
+  bool columns_ascend = false;
 
-Tensor sort_on_gpu(const SortArgs& args, const at::TensorOptions& of_order, auto stream) {
-  const int64_t count = args.cells.count;
-  const DType dtype = dtype_of(of_order.dtype().toScalarType());
-  const size_t bytes = sort_scratch_bytes(args, dtype, stream);
-  const Tensor scratch = at::empty({static_cast<int64_t>(bytes)}, of_order.dtype(at::kByte));
-  const Tensor keys = at::empty({2, count}, of_order.dtype(at::kLong));
-  const Tensor order[] = {at::empty({count}, of_order), at::empty({count}, of_order)};
-  auto* first_keys = keys.mutable_data_ptr<int64_t>();
-  const SortBuffers buffers{.order_dtype = dtype,
-                            .keys = {first_keys, first_keys + count},
-                            .order = {order[0].mutable_data_ptr(), order[1].mutable_data_ptr()},
-                            .scratch = scratch.mutable_data_ptr(),
-                            .scratch_bytes = bytes};
-  return order[launch_sort(args, buffers, stream)];
-}
+  [[nodiscard]] Tensor empty(const c10::SymInt& size, at::ScalarType dtype) const {
+    return at::empty_symint({size}, beside.options().dtype(dtype));
+  }
+
+  // The cells, with the spare row among their rows, and where each was. keys_of() is not called on
+  // Meta.
+  template <typename KeysOf, typename OnGpu>
+  [[nodiscard]] std::pair<Coo, Tensor> sort(const KeysOf& keys_of, const OnGpu& on_gpu) const {
+    const c10::SymInt rows = has_spare_row ? num_rows + 1 : num_rows;
+    const Coo cells{empty(count, dtype_to_count(rows)), empty(count, dtype_to_count(num_cols)),
+                    rows, num_cols};
+    if (beside.is_meta()) return {cells, empty(count, cells.position_dtype())};
+
+    const Tensor keys = empty(count, at::kLong);
+    const int col_bits = index_bits(num_cols.expect_int());
+    KeyArray array{{col_bits}, keys.numel(), keys.mutable_data_ptr<int64_t>()};
+    on_device_of(keys, cpu::make_keys<decltype(keys_of())>, on_gpu, keys_of(), array);
+    const auto [sorted, order] =
+        sort_keys(keys, columns_ascend ? col_bits : 0, col_bits + index_bits(rows.expect_int()),
+                  cells.position_dtype());
+    array.keys = static_cast<int64_t*>(sorted.mutable_data_ptr());
+    on_device_of(keys, cpu::split_keys, TORCH_EXT_ON_GPU(launch_split_keys),
+                 SplitArgs{array, mutable_index_array(cells.row), mutable_index_array(cells.col)});
+    return {cells, order};
+  }
+
+  // What was in the spare row is then in no row.
+  [[nodiscard]] Tensor indptr_of(const Coo& sorted) const {
+    if (beside.is_meta()) return empty(num_rows + 1, sorted.position_dtype());
+    const Tensor indptr = sorted.indptr();
+    return has_spare_row ? indptr.resize_({num_rows.expect_int() + 1}) : indptr;
+  }
+};
 
 }  // namespace
 
@@ -80,37 +92,75 @@ Tensor Coo::indptr() const {
 }
 
 std::pair<Coo, Tensor> Coo::sorted() const {
-  const auto one_each = [&](at::ScalarType dtype) {
-    return at::empty_symint(row.sym_sizes(), row.options().dtype(dtype));
-  };
-  const Coo result{one_each(dtype_to_count(num_rows)), one_each(col_dtype()), num_rows, num_cols};
-  if (row.is_meta() || row.numel() == 0) return {result, one_each(position_dtype())};
-
   const Coo cells = contiguous();
-  const int col_bits = index_bits(num_cols.expect_int());
-  const SortArgs args{.cells = cells.list(),
-                      .col_bits = col_bits,
-                      .key_bits = std::max(col_bits + index_bits(num_rows.expect_int()), 1),
-                      .sorted_row = mutable_index_array(result.row),
-                      .sorted_col = mutable_index_array(result.col)};
-  Tensor order;
-  on_device_of(
-      row, [&] { order = sort_on_cpu(args, position_dtype()); },
-      [&](auto stream) {
-        order = sort_on_gpu(args, row.options().dtype(position_dtype()), stream);
-      });
-  return {result, order};
+  return Sorting{row, row.sym_numel(), num_rows, num_cols}.sort(
+      [&] { return CellKeys{cells.list()}; }, TORCH_EXT_ON_GPU(launch_cell_keys));
 }
 
 namespace {
 
-std::tuple<Tensor, Tensor, Tensor> csr_sort(const Tensor& row, const Tensor& col,
-                                            c10::SymInt num_rows, c10::SymInt num_cols) {
+// indptr, indices and order.
+using Arrays = std::tuple<Tensor, Tensor, Tensor>;
+
+Arrays csr_sort(const Tensor& row, const Tensor& col, c10::SymInt num_rows, c10::SymInt num_cols) {
   const Coo cells{row, col, num_rows, num_cols};
   cells.check(OpChecks("csr_sort"));
+  const KeptPastInference kept(row);
   const auto [sorted, order] = cells.sorted();
-  if (!row.is_meta()) return {sorted.indptr(), sorted.col, order};
-  return {at::empty_symint({num_rows + 1}, order.options()), sorted.col, order};
+  return {Sorting{row, row.sym_numel(), num_rows, num_cols}.indptr_of(sorted), sorted.col, order};
+}
+
+// With self loops, each node that is both a source and a target gets one, listed after the edges.
+// The loops that it had stay, but in no row: dropping them would make a size depend on data.
+Arrays csr_of_edges(const Tensor& target, const Tensor& source, c10::SymInt targets,
+                    c10::SymInt sources, bool self_loops) {
+  const Coo any_edges{target, source, targets, sources};
+  any_edges.check(OpChecks("_csr_of_edges"));
+  const KeptPastInference kept(target);
+  const Coo edges = any_edges.contiguous();
+  const c10::SymInt count = target.sym_numel() + (self_loops ? targets.min(sources) : 0);
+  const Sorting sorting{target, count, targets, sources, /*has_spare_row=*/self_loops};
+  const auto [sorted, order] = sorting.sort([&] { return EdgeKeys{edges.list(), self_loops}; },
+                                            TORCH_EXT_ON_GPU(launch_edge_keys));
+  return {sorting.indptr_of(sorted), sorted.col, order};
+}
+
+// The indptr and edge_ids with which the segment ops work on an index in any order.
+std::tuple<Tensor, Tensor> group_index(const Tensor& any_index, c10::SymInt size) {
+  constexpr OpChecks kCheck("_group_index");
+  kCheck.index_list("index", any_index);
+  kCheck.matrix_shape(size, 1);
+  const Tensor index = any_index.contiguous();
+  const Sorting sorting{index, index.sym_numel(), size, 1};
+  const auto [sorted, order] =
+      sorting.sort([&] { return GroupKeys{index_array(index), size.expect_int()}; },
+                   TORCH_EXT_ON_GPU(launch_group_keys));
+  return {sorting.indptr_of(sorted), order};
+}
+
+// The same entries with the same ids. One that was in no row is in none afterwards.
+Arrays csr_transpose(const Tensor& any_indptr, const Tensor& indices,
+                     const OptionalTensor& edge_ids, c10::SymInt num_cols) {
+  constexpr OpChecks kCheck("_csr_transpose");
+  const Pattern matrix{any_indptr, indices, tensor_of(edge_ids)};
+  matrix.check_matrix(kCheck);
+  kCheck.matrix_shape(matrix.rows(), num_cols);
+  const KeptPastInference kept(indices);
+  const Tensor indptr = any_indptr.contiguous();
+  const Sorting sorting{indptr,
+                        matrix.nnz(),
+                        num_cols,
+                        matrix.rows(),
+                        /*has_spare_row=*/true,
+                        /*columns_ascend=*/true};
+  Coo cells;
+  const auto keys_of = [&] {
+    cells = Coo::from_csr(indptr, indices, num_cols).contiguous();
+    return TransposedKeys{cells.list(), index_array(indptr)};
+  };
+  const auto [sorted, order] = sorting.sort(keys_of, TORCH_EXT_ON_GPU(launch_transposed_keys));
+  return {sorting.indptr_of(sorted), sorted.col,
+          matrix.ids.defined() ? matrix.ids.index_select(0, order) : order};
 }
 
 // The entries that lie in no row are put in one more, at column 0.
@@ -138,10 +188,11 @@ std::tuple<Tensor, Tensor> csr_distinct(const Tensor& indptr, const Tensor& indi
   kCheck.matrix_shape(num_rows, num_cols);
   const c10::SymInt added = add_diagonal ? num_rows.min(num_cols) : 0;
   const c10::SymInt room = indices.sym_numel() + added;
-  const at::TensorOptions of_positions = indptr.options().dtype(dtype_to_count(room));
-  const at::TensorOptions of_cols = indptr.options().dtype(dtype_to_count(num_cols));
+  const at::ScalarType position_dtype = dtype_to_count(room);
+  const at::ScalarType col_dtype = dtype_to_count(num_cols);
   if (indptr.is_meta()) {
-    return {at::empty_symint(indptr.sym_sizes(), of_positions), at::empty_symint({room}, of_cols)};
+    return {at::empty_symint(indptr.sym_sizes(), indptr.options().dtype(position_dtype)),
+            at::empty_symint({room}, indptr.options().dtype(col_dtype))};
   }
 
   Coo cells = with_row_for_strays(indptr, indices, num_cols);
@@ -149,30 +200,36 @@ std::tuple<Tensor, Tensor> csr_distinct(const Tensor& indptr, const Tensor& indi
   // Bad offsets have been reported, and must not trip torch's own assert too.
   const Tensor starts = add_diagonal ? cells.indptr().slice(0, 0, -1)
                                      : indptr.to(at::kLong).clamp(0, room.expect_int());
-  const Tensor is_stray = cells.row.eq(num_rows.expect_int());
   const auto changes = [](const Tensor& ids) { return ids.slice(0, 1).ne(ids.slice(0, 0, -1)); };
-  // before[i] is the number of distinct cells among the first i.
-  Tensor before = at::ones({room.expect_int() + 1}, of_positions);
-  before.slice(0, 0, 1).zero_();
-  before.slice(0, 2).copy_(changes(cells.row).logical_or_(changes(cells.col)));
-  before.slice(0, 1).masked_fill_(is_stray, 0);
-  before.cumsum_(0, before.scalar_type());
-  // If there are strays, the last slot is padding.
-  const Tensor slots = before.slice(0, 1).sub(1).masked_fill_(is_stray, room.expect_int() - 1);
-  const Tensor cols = cells.col.to(of_cols);
-  return {before.index_select(0, starts),
-          at::zeros_like(cols, at::MemoryFormat::Contiguous).index_put_({slots}, cols)};
+  const Tensor is_first = cells.row.ne(num_rows.expect_int());
+  is_first.slice(0, 1).logical_and_(changes(cells.row).logical_or_(changes(cells.col)));
+  const auto [cols, before] = compact(cells.col, is_first, col_dtype, position_dtype);
+  return {before.index_select(0, starts), cols};
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
+  const std::string arrays = ") -> (Tensor indptr, Tensor indices, Tensor order)";
   define_op<csr_sort>(library,
-                      "csr_sort(Tensor row, Tensor col, SymInt num_rows, SymInt num_cols) -> "
-                      "(Tensor indptr, Tensor indices, Tensor order)");
+                      "csr_sort(Tensor row, Tensor col, SymInt num_rows, SymInt num_cols" + arrays)
+      .no_autograd();
+  define_op<csr_of_edges>(library,
+                          "_csr_of_edges(Tensor target, Tensor source, SymInt targets, "
+                          "SymInt sources, bool self_loops" +
+                              arrays)
+      .no_autograd();
+  define_op<csr_transpose>(
+      library,
+      "_csr_transpose(Tensor indptr, Tensor indices, Tensor? edge_ids, SymInt num_cols" + arrays)
+      .no_autograd();
+  define_op<group_index>(library,
+                         "_group_index(Tensor index, SymInt size) -> (Tensor indptr, Tensor order)")
+      .no_autograd();
   define_op<csr_distinct>(library,
                           "csr_distinct(Tensor indptr, Tensor indices, SymInt num_cols, "
-                          "bool add_diagonal=False) -> (Tensor indptr, Tensor indices)");
+                          "bool add_diagonal=False) -> (Tensor indptr, Tensor indices)")
+      .no_autograd();
 }
 
 }  // namespace torch_ext::ops

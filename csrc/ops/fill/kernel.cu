@@ -1,6 +1,6 @@
 #include "ops/fill/kernel.h"
 
-#include "ops/common/warp.h"
+#include "core/warp.h"
 #include "torch_ext/algorithm/elementwise.h"
 
 namespace torch_ext::ops {
@@ -33,7 +33,7 @@ void fill_layout(T* data, const Layout& layout, T value, StreamHandle stream) {
 }  // namespace
 
 void launch_fill(const FillArgs& args, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_ANY(
+  TORCH_EXT_DISPATCH_WORD(
       args.dtype, T,
       fill_layout(static_cast<T*>(args.data), args.layout, args.value.as<T>(), stream));
 }

@@ -3,8 +3,9 @@
 
 #include <cstdint>
 
-#include "ops/common/element.h"
-#include "ops/common/layout.h"
+#include "core/element.h"
+#include "core/launcher.h"
+#include "core/layout.h"
 #include "torch_ext/kernel/dispatch.h"
 
 namespace torch_ext::ops {
@@ -16,6 +17,10 @@ struct FillArgs {
   ElementBits value;
 };
 
-void launch_fill(const FillArgs& args, StreamHandle stream);
+namespace cpu {
+void fill(const FillArgs& args);
+}
+
+TORCH_EXT_LAUNCHER void launch_fill(const FillArgs& args, StreamHandle stream);
 
 }  // namespace torch_ext::ops

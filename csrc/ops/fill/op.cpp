@@ -1,12 +1,12 @@
-#include <ATen/Parallel.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include "binding/autograd.h"
 #include "binding/checks.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
-#include "ops/fill/cpu.h"
 #include "ops/fill/kernel.h"
 
 namespace torch_ext::ops {
@@ -15,13 +15,6 @@ namespace {
 using at::Tensor;
 
 constexpr OpChecks kCheck("fill_");
-
-void fill_on_cpu(const FillArgs& args) {
-  TORCH_EXT_DISPATCH_ANY(args.dtype, T, {
-    at::parallel_for(0, args.layout.numel(), kStreamingGrain,
-                     [&](int64_t begin, int64_t end) { cpu::fill<T>(args, begin, end); });
-  });
-}
 
 // What to store under a negated view, such as z.conj().imag.
 at::Scalar negated(const at::Scalar& value, const Tensor& tensor) {
@@ -39,8 +32,7 @@ void fill(Tensor& tensor, const at::Scalar& value) {
                         .dtype = dtype_of(tensor.scalar_type()),
                         .layout = layout,
                         .value = element};
-    on_device_of(
-        tensor, [&] { fill_on_cpu(args); }, [&](auto stream) { launch_fill(args, stream); });
+    on_device_of(tensor, cpu::fill, TORCH_EXT_ON_GPU(launch_fill), args);
   });
 }
 
@@ -52,7 +44,9 @@ void redispatch(c10::DispatchKeySet keys, Tensor& tensor, const at::Scalar& valu
 void fill_autograd(c10::DispatchKeySet keys, Tensor& tensor, const at::Scalar& value) {
   TORCH_EXT_REQUIRE(kCheck, !(c10::GradMode::is_enabled() && tensor.requires_grad()),
                     "tensor requires grad, and fill_ has none; call it under torch.no_grad()");
-  kCheck.no_tangent("tensor", tensor);
+  TORCH_CHECK_NOT_IMPLEMENTED(!tangent_of(tensor).defined(),
+                              "torch_ext.fill_: tensor has a tangent, and fill_ has no "
+                              "forward-mode derivative");
   redispatch(keys & c10::after_autograd_keyset, tensor, value);
 }
 
@@ -67,13 +61,16 @@ void fill_and_bump_version(c10::DispatchKeySet keys, Tensor& tensor, const at::S
   tensor.unsafeGetTensorImpl()->bump_version();
 }
 
+bool batch_fill(BatchedCall& call) { return call.stack({"tensor"}, 0).finish(0); }
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  define_op<fill, fill_autograd>(library, "fill_(Tensor(a!) tensor, Scalar value) -> ()");
-  implement<fill_and_bump_version>(library, "fill_", c10::DispatchKey::ADInplaceOrView);
-  // PyTorch's fallback for negated views reads a result from an in-place op, and this one has none.
-  fall_through(library, "fill_", c10::DispatchKey::Negative);
+  define_op<fill>(library, "fill_(Tensor(a!) tensor, Scalar value) -> ()", batch_fill)
+      .autograd<fill_autograd>()
+      .kernel<fill_and_bump_version>({c10::DispatchKey::ADInplaceOrView})
+      // PyTorch's fallback for negated views reads a result from an in-place op, and this has none.
+      .fall_through(c10::DispatchKey::Negative);
 }
 
 }  // namespace torch_ext::ops

@@ -1,14 +1,14 @@
-#pragma once
-
 #include <algorithm>
 #include <cstdint>
 #include <utility>
 
+#include "core/parallel.h"
 #include "ops/lookup/kernel.h"
 
 namespace torch_ext::ops::cpu {
+namespace {
 
-inline constexpr int kFindGroup = 32;
+constexpr int kFindGroup = 32;
 
 // Halves the queries' sorted ranges in turns and without branches, so that their misses overlap,
 // until each is short.
@@ -60,7 +60,7 @@ void find_by_hash(const FindArgs& args, int64_t first, int count) {
 
 // Queries [begin, end).
 template <typename Index>
-void find(const FindArgs& args, int64_t begin, int64_t end) {
+void find_stretch(const FindArgs& args, int64_t begin, int64_t end) {
   const auto find_group = args.hash.slots != nullptr ? find_by_hash<Index> : find_in_rows<Index>;
   for (; begin < end; begin += kFindGroup) {
     find_group(args, begin, static_cast<int>(std::min<int64_t>(kFindGroup, end - begin)));
@@ -69,7 +69,7 @@ void find(const FindArgs& args, int64_t begin, int64_t end) {
 
 // Queries [begin, end).
 template <typename T>
-void gather(const GatherArgs& args, int64_t begin, int64_t end) {
+void gather_stretch(const GatherArgs& args, int64_t begin, int64_t end) {
   const int64_t width = args.features.numel();
   for (int64_t i = begin; i < end; ++i) {
     T* out = static_cast<T*>(args.out) + i * width;
@@ -90,13 +90,40 @@ void gather(const GatherArgs& args, int64_t begin, int64_t end) {
 
 // The sums of ids [begin, end). Every thread reads all ids, so each sum is added in query order.
 template <typename T>
-void scatter(const ScatterArgs& args, int64_t begin, int64_t end) {
+void scatter_stretch(const ScatterArgs& args, int64_t begin, int64_t end) {
   for (int64_t i = 0; i < args.count; ++i) {
     if (args.ids[i] < begin || args.ids[i] >= end) continue;
     const T* grad = static_cast<const T*>(args.grads) + i * args.width;
     Accumulator<T>* sum = static_cast<Accumulator<T>*>(args.sums) + args.ids[i] * args.width;
     for (int64_t feature = 0; feature < args.width; ++feature) sum[feature] += grad[feature];
   }
+}
+
+}  // namespace
+
+void find(const FindArgs& args) {
+  parallel_for(args.queries(), 512, [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, find_stretch<Index>(args, begin, end));
+  });
+}
+
+void insert(const InsertArgs& args) {
+  parallel_for(args.count, 4096, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) args.insert(i);
+  });
+}
+
+void gather(const GatherArgs& args) {
+  parallel_for(args.count, ceil_div(4096, args.features.numel()), [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_WORD(args.dtype, T, gather_stretch<T>(args, begin, end));
+  });
+}
+
+void scatter(const ScatterArgs& args) {
+  const int64_t grain = args.count * args.width < kStreamingGrain ? args.sum_count : 1;
+  parallel_for(args.sum_count, grain, [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, scatter_stretch<T>(args, begin, end));
+  });
 }
 
 }  // namespace torch_ext::ops::cpu

@@ -11,8 +11,8 @@
 
 #include <cstdint>
 
-#include "ops/common/bits.h"
-#include "ops/common/cells.h"
+#include "core/bits.h"
+#include "core/cells.h"
 #include "torch_ext/kernel/csr.h"
 
 namespace torch_ext::ops {

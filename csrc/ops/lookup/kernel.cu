@@ -1,6 +1,6 @@
 #include "ops/lookup/kernel.h"
 
-#include "ops/common/warp.h"
+#include "core/warp.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
@@ -139,7 +139,7 @@ void launch_insert(const InsertArgs& args, StreamHandle stream) {
 }
 
 void launch_gather(const GatherArgs& args, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_ANY(args.dtype, T, gather<T>(args, stream));
+  TORCH_EXT_DISPATCH_WORD(args.dtype, T, gather<T>(args, stream));
 }
 
 void launch_scatter(const ScatterArgs& args, StreamHandle stream) {

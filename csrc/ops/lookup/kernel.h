@@ -3,10 +3,11 @@
 
 #include <cstdint>
 
-#include "ops/common/bits.h"
-#include "ops/common/element.h"
-#include "ops/common/layout.h"
-#include "ops/common/offsets.h"
+#include "core/bits.h"
+#include "core/element.h"
+#include "core/launcher.h"
+#include "core/layout.h"
+#include "core/offsets.h"
 #include "ops/lookup/hash.h"
 #include "torch_ext/kernel/csr.h"
 #include "torch_ext/kernel/dispatch.h"
@@ -150,11 +151,19 @@ struct ScatterArgs {
   DType dtype;
   int64_t width;
   void* sums;
+  int64_t sum_count;
 };
 
-void launch_find(const FindArgs& args, StreamHandle stream);
-void launch_insert(const InsertArgs& args, StreamHandle stream);
-void launch_gather(const GatherArgs& args, StreamHandle stream);
-void launch_scatter(const ScatterArgs& args, StreamHandle stream);
+namespace cpu {
+void find(const FindArgs& args);
+void insert(const InsertArgs& args);
+void gather(const GatherArgs& args);
+void scatter(const ScatterArgs& args);
+}  // namespace cpu
+
+TORCH_EXT_LAUNCHER void launch_find(const FindArgs& args, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_insert(const InsertArgs& args, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_gather(const GatherArgs& args, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_scatter(const ScatterArgs& args, StreamHandle stream);
 
 }  // namespace torch_ext::ops

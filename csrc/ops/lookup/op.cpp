@@ -1,18 +1,18 @@
 #include <ATen/Context.h>
 #include <ATen/OpMathType.h>
-#include <ATen/Parallel.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include <optional>
 
 #include "binding/autograd.h"
+#include "binding/calls.h"
 #include "binding/checks.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
-#include "ops/lookup/cpu.h"
 #include "ops/lookup/kernel.h"
-#include "ops/offsets/calls.h"
 
 namespace torch_ext::ops {
 namespace {
@@ -30,6 +30,7 @@ Tensor csr_hash_index(const Tensor& indptr, const Tensor& indices, const Optiona
   constexpr OpChecks kCheck("csr_hash_index");
   kCheck.pattern(indptr, indices);
   kCheck.edge_ids(tensor_of(edge_ids), indices);
+  const KeptPastInference kept(indptr);
   Tensor table = at::empty_symint({HashIndex::buckets_for(indices.sym_numel()), HashIndex::kSlots},
                                   indices.options().dtype(at::kLong));
   if (table.is_meta()) return table;
@@ -46,12 +47,7 @@ Tensor csr_hash_index(const Tensor& indptr, const Tensor& indices, const Optiona
                         .count = col.numel(),
                         .hash = hash_index_of(table, indptr.numel() - 1),
                         .slots = static_cast<uint64_t*>(table.mutable_data_ptr())};
-  const auto on_cpu = [&] {
-    at::parallel_for(0, args.count, 4096, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) args.insert(i);
-    });
-  };
-  on_device_of(table, on_cpu, [&](auto stream) { launch_insert(args, stream); });
+  on_device_of(table, cpu::insert, TORCH_EXT_ON_GPU(launch_insert), args);
   return table;
 }
 
@@ -107,12 +103,7 @@ struct Cells {
                         .cols = index_array(each_col.tensor),
                         .col_layout = each_col.layout,
                         .ids = ids.mutable_data_ptr<int64_t>()};
-    const auto on_cpu = [&] {
-      at::parallel_for(0, args.queries(), 512, [&](int64_t begin, int64_t end) {
-        TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, cpu::find<Index>(args, begin, end));
-      });
-    };
-    on_device_of(ids, on_cpu, [&](auto stream) { launch_find(args, stream); });
+    on_device_of(ids, cpu::find, TORCH_EXT_ON_GPU(launch_find), args);
     return ids;
   }
 
@@ -141,13 +132,7 @@ void gather(const Tensor& ids, const Tensor& values, ElementBits fill, const Ten
                         .features = features.layout,
                         .fill = fill,
                         .out = out.mutable_data_ptr()};
-  const auto on_cpu = [&] {
-    const int64_t grain = ceil_div(4096, args.features.numel());
-    at::parallel_for(0, args.count, grain, [&](int64_t begin, int64_t end) {
-      TORCH_EXT_DISPATCH_ANY(args.dtype, T, cpu::gather<T>(args, begin, end));
-    });
-  };
-  on_device_of(out, on_cpu, [&](auto stream) { launch_gather(args, stream); });
+  on_device_of(out, cpu::gather, TORCH_EXT_ON_GPU(launch_gather), args);
 }
 
 Tensor csr_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& values,
@@ -185,14 +170,9 @@ void scatter(Tensor ids, const Tensor& any_grad, const Tensor& sums) {
                          .grads = grad.const_data_ptr(),
                          .dtype = dtype_of(grad.scalar_type()),
                          .width = grad.numel() / ids.numel(),
-                         .sums = sums.mutable_data_ptr()};
-  const auto on_cpu = [&] {
-    const int64_t grain = grad.numel() < kStreamingGrain ? sums.size(0) : 1;
-    at::parallel_for(0, sums.size(0), grain, [&](int64_t begin, int64_t end) {
-      TORCH_EXT_DISPATCH_FLOAT(args.dtype, T, cpu::scatter<T>(args, begin, end));
-    });
-  };
-  on_device_of(sums, on_cpu, [&](auto stream) { launch_scatter(args, stream); });
+                         .sums = sums.mutable_data_ptr(),
+                         .sum_count = sums.size(0)};
+  on_device_of(sums, cpu::scatter, TORCH_EXT_ON_GPU(launch_scatter), args);
 }
 
 // The gradient of csr_lookup's values. It finds the cells again, so the forward pass keeps nothing.
@@ -220,17 +200,15 @@ Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Te
   return sums.to(grad.scalar_type());
 }
 
-void save_cells(AutogradContext* context, const Cells& cells) {
-  context->save_for_backward(
-      {cells.indptr, cells.indices, cells.rows, cells.cols, cells.edge_ids, cells.hash_index});
-  context->saved_data["sorted_indices"] = cells.sorted_indices;
+void save(Recording& recording, const Cells& cells, const c10::SymInt& value_count) {
+  recording.save(
+      {cells.indptr, cells.indices, cells.rows, cells.cols, cells.edge_ids, cells.hash_index},
+      {cells.sorted_indices, value_count});
 }
 
-Cells saved_cells(AutogradContext* context) {
-  const variable_list saved = context->get_saved_variables();
-  return {saved[0], saved[1], saved[2],
-          saved[3], saved[4], context->saved_data["sorted_indices"].toBool(),
-          saved[5]};
+Cells saved_cells(const Saved& saved) {
+  const Tensors& all = saved.tensors;
+  return {all[0], all[1], all[2], all[3], all[4], saved.constants[0].toBool(), all[5]};
 }
 
 // The two ops are linear in their float tensor, and each is the other's gradient.
@@ -246,66 +224,130 @@ Tensor call_lookup(const Tensor& values, const Cells& cells, const at::Scalar& f
   return call_with(op, values, cells, fill_value);
 }
 
-struct CsrLookupBackward : GradientNode<CsrLookupBackward> {
-  static Tensor call(const Tensor& grad, const Cells& cells, const c10::SymInt& value_count) {
-    static const auto op =
-        find_op<decltype(csr_lookup_backward)>("torch_ext::_csr_lookup_backward");
-    return call_with(op, grad, cells, value_count);
-  }
+Tensor call_lookup_backward(const Tensor& grad, const Cells& cells,
+                            const c10::SymInt& value_count) {
+  static const auto op = find_op<decltype(csr_lookup_backward)>("torch_ext::_csr_lookup_backward");
+  return call_with(op, grad, cells, value_count);
+}
 
-  static void save(AutogradContext* context, const Tensor& /*result*/, const Tensor& /*grad*/,
-                   const Cells& cells, const c10::SymInt& /*value_count*/) {
-    save_cells(context, cells);
-  }
+Tensor record_lookup(const Tensor& values, const Cells& cells, const at::Scalar& fill_value) {
+  static constexpr Backward kBackward{
+      "CsrLookupBackward", [](const Tensors& grads, const Saved& saved) -> Tensors {
+        return {call_lookup_backward(grads[0], saved_cells(saved), saved.constants[1].toSymInt())};
+      }};
+  Recording recording(kBackward, {values});
+  Tensor out = recording.outputs_of([&] { return call_lookup(values, cells, fill_value); });
+  if (recording.has_tangent()) set_tangent(out, call_lookup(tangent_of(values), cells, 0));
+  if (recording.needs_backward()) save(recording, cells, values.sym_size(0));
+  return out;
+}
 
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    return {call_lookup(grads[0], saved_cells(context), 0), {}, {}};
-  }
-};
+Tensor record_lookup_backward(const Tensor& grad, const Cells& cells, const c10::SymInt& count) {
+  static constexpr Backward kBackward{"CsrLookupBackwardBackward",
+                                      [](const Tensors& grads, const Saved& saved) -> Tensors {
+                                        return {call_lookup(grads[0], saved_cells(saved), 0)};
+                                      }};
+  Recording recording(kBackward, {grad});
+  Tensor out = recording.outputs_of([&] { return call_lookup_backward(grad, cells, count); });
+  if (recording.has_tangent())
+    set_tangent(out, call_lookup_backward(tangent_of(grad), cells, count));
+  if (recording.needs_backward()) save(recording, cells, count);
+  return out;
+}
 
-struct CsrLookup : GradientNode<CsrLookup> {
-  static constexpr auto call = call_lookup;
-
-  static void save(AutogradContext* context, const Tensor& /*result*/, const Tensor& values,
-                   const Cells& cells, const at::Scalar& /*fill_value*/) {
-    save_cells(context, cells);
-    context->saved_data["value_count"] = values.sym_size(0);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const c10::SymInt value_count = context->saved_data["value_count"].toSymInt();
-    return {CsrLookupBackward::call(grads[0], saved_cells(context), value_count), {}, {}};
-  }
-};
-
-template <typename Node, typename Extra>
-Tensor record_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
-                     const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
-                     Extra extra, bool sorted_indices, const OptionalTensor& hash_index) {
+// The schema of both ops, around function(floats, cells, extra).
+template <typename Extra, auto Function>
+Tensor with_schema(const Tensor& indptr, const Tensor& indices, const Tensor& floats,
+                   const Tensor& rows, const Tensor& cols, const OptionalTensor& edge_ids,
+                   Extra extra, bool sorted_indices, const OptionalTensor& hash_index) {
   const Cells cells{
       indptr, indices, rows, cols, tensor_of(edge_ids), sorted_indices, tensor_of(hash_index)};
-  return record<Node>("csr_lookup", {{"values", floats}}, floats, cells, extra);
+  return Function(floats, cells, extra);
+}
+
+// All the examples' queries, along a first dimension.
+Cells stacked_queries(const BatchedCall& call) {
+  const int64_t rank = std::max(call.tensor("rows").dim(), call.tensor("cols").dim()) + 1;
+  const auto stacked = [&](const char* name) {
+    Tensor all = call.stacked(name, 0);
+    while (all.dim() < rank) all = all.unsqueeze(1);
+    return all;
+  };
+  return {call.tensor("indptr"),    call.tensor("indices"),
+          stacked("rows"),          stacked("cols"),
+          call.tensor("edge_ids"),  call.argument("sorted_indices").toBool(),
+          call.tensor("hash_index")};
+}
+
+// The same queries, on a matrix with a row for each example and a column for each of its values. So
+// each example finds its own values, where those of all are laid end to end.
+Cells in_own_rows(const BatchedCall& call, const c10::SymInt& value_count) {
+  const Cells queries = stacked_queries(call);
+  const auto up_to = [&](const c10::SymInt& count) {
+    return at::arange(count, queries.indptr.options().dtype(at::kLong));
+  };
+  const Tensor ids = call_lookup(up_to(value_count), queries, kAbsent);
+  Tensor example = up_to(call.size());
+  while (example.dim() < ids.dim()) example = example.unsqueeze(1);
+  return {.indptr = up_to(call.size() + 1).mul(value_count),
+          .indices = up_to(value_count).repeat_symint({call.size()}),
+          .rows = example,
+          .cols = ids,
+          .sorted_indices = true};
+}
+
+bool batch_queries(BatchedCall& call) {
+  if (!call.varies_only_in({"rows", "cols"})) return false;
+  const Cells queries = stacked_queries(call);
+  call.pass("rows", queries.rows);
+  call.pass("cols", queries.cols);
+  return call.finish(0);
+}
+
+bool batch_lookup(BatchedCall& call) {
+  if (call.varies_only_in({"values"})) return call.stack({"values"}, -1).finish(-1);
+  if (batch_queries(call)) return true;
+  if (!call.varies_only_in({"values", "rows", "cols"})) return false;
+  const Cells cells = in_own_rows(call, call.tensor("values").sym_size(0));
+  const Tensor values = call.stacked("values", 0).flatten(0, 1);
+  return call.finish_with(call_lookup(values, cells, call.argument("fill_value").toScalar()), 0);
+}
+
+bool batch_lookup_backward(BatchedCall& call) {
+  if (call.varies_only_in({"grad"})) return call.stack({"grad"}, -1).finish(-1);
+  if (!call.varies_only_in({"grad", "rows", "cols"})) return false;
+  const c10::SymInt count = call.argument("value_count").toSymInt();
+  const Tensor sums =
+      call_lookup_backward(call.stacked("grad", 0), in_own_rows(call, count), call.size() * count);
+  return call.finish_with(sums.unflatten_symint(0, {call.size(), count}), 0);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<csr_hash_index>(
-      library, "csr_hash_index(Tensor indptr, Tensor indices, Tensor? edge_ids=None) -> Tensor");
+      library, "csr_hash_index(Tensor indptr, Tensor indices, Tensor? edge_ids=None) -> Tensor")
+      .no_autograd();
   define_op<csr_find>(
       library,
       "csr_find(Tensor indptr, Tensor indices, Tensor rows, Tensor cols, "
-      "Tensor? edge_ids=None, *, bool sorted_indices=False, Tensor? hash_index=None) -> Tensor");
-  define_op<csr_lookup, record_lookup<CsrLookup, const at::Scalar&>>(
+      "Tensor? edge_ids=None, *, bool sorted_indices=False, Tensor? hash_index=None) -> Tensor",
+      batch_queries)
+      .no_autograd();
+  define_op<csr_lookup>(
       library,
       "csr_lookup(Tensor indptr, Tensor indices, Tensor values, Tensor rows, Tensor cols, "
       "Tensor? edge_ids=None, *, Scalar fill_value=0, bool sorted_indices=False, Tensor? "
-      "hash_index=None) -> Tensor");
-  define_op<csr_lookup_backward, record_lookup<CsrLookupBackward, c10::SymInt>>(
+      "hash_index=None) -> Tensor",
+      batch_lookup)
+      .autograd<with_schema<const at::Scalar&, record_lookup>>();
+  define_op<csr_lookup_backward>(
       library,
       "_csr_lookup_backward(Tensor indptr, Tensor indices, Tensor grad, Tensor rows, Tensor cols, "
       "Tensor? edge_ids, SymInt value_count, bool sorted_indices, Tensor? hash_index=None) -> "
-      "Tensor");
+      "Tensor",
+      batch_lookup_backward)
+      .autograd<with_schema<c10::SymInt, record_lookup_backward>>();
 }
 
 }  // namespace torch_ext::ops

@@ -13,11 +13,11 @@ __global__ void draw_kernel(TORCH_EXT_GRID_CONSTANT const Draws draws) {
 
 }  // namespace
 
-void launch_draws(const CellDraws& draws, StreamHandle stream) {
+void launch_cell_draws(const CellDraws& draws, StreamHandle stream) {
   launch(draw_kernel<CellDraws>, Vectorized(draws.count), stream, draws);
 }
 
-void launch_draws(const ColDraws& draws, StreamHandle stream) {
+void launch_col_draws(const ColDraws& draws, StreamHandle stream) {
   launch(draw_kernel<ColDraws>, Vectorized(draws.count), stream, draws);
 }
 

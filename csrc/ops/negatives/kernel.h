@@ -4,9 +4,10 @@
 
 #include <cstdint>
 
-#include "ops/common/layout.h"
-#include "ops/common/offsets.h"
-#include "ops/negatives/random.h"
+#include "core/launcher.h"
+#include "core/layout.h"
+#include "core/offsets.h"
+#include "core/random.h"
 #include "torch_ext/kernel/bisect.h"
 
 namespace torch_ext::ops {
@@ -114,7 +115,12 @@ struct ColDraws {
   }
 };
 
-void launch_draws(const CellDraws& draws, StreamHandle stream);
-void launch_draws(const ColDraws& draws, StreamHandle stream);
+namespace cpu {
+template <typename Draws>
+void draw(const Draws& draws);
+}
+
+TORCH_EXT_LAUNCHER void launch_cell_draws(const CellDraws& draws, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_col_draws(const ColDraws& draws, StreamHandle stream);
 
 }  // namespace torch_ext::ops

@@ -1,11 +1,11 @@
 // The randomness comes in as a seed tensor, which torch draws. So these ops are pure, and follow
 // generators, torch.compile and graph replays without knowing of them.
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 
 #include <tuple>
 
 #include "binding/checks.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
 #include "ops/negatives/kernel.h"
@@ -32,20 +32,15 @@ struct Source {
   }
 
   // Adds the pattern and the seed to `draws`, and makes them.
-  template <typename Draws>
-  void run(Draws draws) const {
+  template <typename Draws, typename OnGpu>
+  void run(Draws draws, const OnGpu& on_gpu) const {
     const Tensor dense_indptr = indptr.contiguous();
     const Tensor dense_indices = indices.contiguous();
     const Tensor dense_seed = seed.contiguous();
     draws.pattern = {offsets_of(dense_indptr, indices.numel()), index_array(dense_indices),
                      num_cols.expect_int()};
     draws.seed = dense_seed.const_data_ptr<int64_t>();
-    const auto on_cpu = [&] {
-      at::parallel_for(0, draws.count, 512, [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) draws.draw(i);
-      });
-    };
-    on_device_of(indptr, on_cpu, [&](auto stream) { launch_draws(draws, stream); });
+    on_device_of(indptr, cpu::draw<Draws>, on_gpu, draws);
   }
 };
 
@@ -62,7 +57,8 @@ std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tens
   source.run(CellDraws{.count = row.numel(),
                        .replace = replace,
                        .row = row.mutable_data_ptr<int64_t>(),
-                       .col = col.mutable_data_ptr<int64_t>()});
+                       .col = col.mutable_data_ptr<int64_t>()},
+             TORCH_EXT_ON_GPU(launch_cell_draws));
   return {row, col};
 }
 
@@ -82,7 +78,8 @@ Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10
   source.run(ColDraws{.count = col.numel(),
                       .rows = index_array(each_row.tensor),
                       .row_layout = each_row.layout,
-                      .col = col.mutable_data_ptr<int64_t>()});
+                      .col = col.mutable_data_ptr<int64_t>()},
+             TORCH_EXT_ON_GPU(launch_col_draws));
   return col;
 }
 
@@ -92,11 +89,13 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<csr_sample_negatives>(
       library,
       "csr_sample_negatives(Tensor indptr, Tensor indices, SymInt num_cols, SymInt count, "
-      "Tensor seed, *, bool replace=True) -> (Tensor row, Tensor col)");
+      "Tensor seed, *, bool replace=True) -> (Tensor row, Tensor col)")
+      .no_autograd();
   define_op<csr_sample_negative_cols>(
       library,
       "csr_sample_negative_cols(Tensor indptr, Tensor indices, SymInt num_cols, Tensor rows, "
-      "SymInt k, Tensor seed) -> Tensor");
+      "SymInt k, Tensor seed) -> Tensor")
+      .no_autograd();
 }
 
 }  // namespace torch_ext::ops

@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "ops/common/bits.h"
-#include "ops/common/warp.h"
+#include "core/bits.h"
+#include "core/warp.h"
 #include "torch_ext/kernel/access.h"
 
 namespace torch_ext::ops {
@@ -39,13 +39,6 @@ class Chunks {
   [[nodiscard]] __device__ Range near() const {
     return {static_cast<int64_t>(lesser(start_of(first_), count_)),
             static_cast<int64_t>(lesser(start_of(first_ + spanned_) - 1, count_))};
-  }
-
-  // Whether some chunk of those is one key repeated, which a bisection skips.
-  [[nodiscard]] __device__ bool has_flat_chunk() const {
-    const bool is_near = lane_id() > first_ && lane_id() < first_ + spanned_;
-    const Index previous = shuffle(sample_, lane_id() - 1);
-    return __any_sync(kAllLanes, is_near && previous == sample_) != 0;
   }
 
   // The number of keys below each value. The searches run side by side.

@@ -1,11 +1,12 @@
-#pragma once
-
 #include <algorithm>
 #include <cstdint>
 
+#include "core/parallel.h"
+#include "core/simd.h"
 #include "ops/offsets/kernel.h"
 
 namespace torch_ext::ops::cpu {
+namespace {
 
 // Keys [begin, end).
 template <typename Index>
@@ -47,6 +48,20 @@ void count(const CountArgs& args, int64_t begin, int64_t end) {
     std::fill(out + begin, out + run_end, static_cast<Index>(args.result(below)));
     begin = run_end;
   }
+}
+
+}  // namespace
+
+void count_keys(const CountArgs& args) {
+  parallel_for(args.key_count, kStreamingGrain, [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_INDEX(args.dtype, Index,
+                             with_wide_vectors([&] { check_keys<Index>(args, begin, end); }));
+  });
+  const int64_t grain = args.key_count < kStreamingGrain ? kStreamingGrain : 1;
+  parallel_for(args.out_count, grain, [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_INDEX(args.dtype, Index,
+                             with_wide_vectors([&] { count<Index>(args, begin, end); }));
+  });
 }
 
 }  // namespace torch_ext::ops::cpu

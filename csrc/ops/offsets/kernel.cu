@@ -1,8 +1,10 @@
 // A warp takes consecutive outputs and narrows the keys down to theirs, so neither a long row nor
 // many empty ones cost extra. It then bisects those keys, or reads them all if they are few.
+// Many ids take the way of sweep.h instead.
 #include "ops/offsets/kernel.h"
 
 #include "ops/offsets/chunks.h"
+#include "ops/offsets/sweep.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
@@ -12,6 +14,8 @@ constexpr int kBlock = 128;
 constexpr int kMostPerWarp = 2048;
 constexpr int kMostKeysRead = 4096;
 constexpr int kInFlight = 8;
+// So few that checking them all, beside a search, costs little.
+constexpr int64_t kFewIds = 1 << 20;
 
 template <typename Index>
 __device__ void store_up_to(Index* out, const Pack<Index>& pack, int count) {
@@ -110,33 +114,20 @@ __device__ void fill_with(const CountArgs& args, const Range& outputs, int64_t c
     store_up_to(out + i, results, length - i);
 }
 
-struct CountPlan {
-  int per_warp;     // outputs: one, or whole packs
-  int64_t checked;  // keys, with the first and the last among them
-  int64_t checked_step;
-};
-
-// A kernel for each kind, since ids are only bisected, which takes far fewer registers.
+// A kernel for each kind, since ids are only bisected, which takes far fewer registers. A warp has
+// one output, or whole packs of them.
 template <typename Index, CountArgs::Keys Kind>
-__global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, const CountPlan plan) {
+__global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, int per_warp) {
   args.kind = Kind;  // so that every test of it folds away
-  for (const int64_t first : detail::warp_stride(args.out_count, plan.per_warp)) {
-    const Range outputs{first, lesser(first + plan.per_warp, args.out_count)};
+  for (const int64_t first : detail::warp_stride(args.out_count, per_warp)) {
+    const Range outputs{first, lesser(first + per_warp, args.out_count)};
     const Chunks<Index> chunks(static_cast<const Index*>(args.keys), args.key_count,
                                args.limit(outputs.begin), args.limit(outputs.end - 1));
     const Range near = chunks.near();
     if (near.size() == 0) {
       fill_with<Index>(args, outputs, near.begin);
     } else if constexpr (Kind == CountArgs::Keys::kRowIds) {
-      // Among even rows that are fairly short, the searches touch most sectors more than once.
-      // With two under way in each lane, L2 would not hold them in between.
-      const bool is_fairly_short =
-          near.size() >= 4 * outputs.size() && near.size() <= 1024 * outputs.size();
-      if (is_fairly_short && !chunks.has_flat_chunk()) {
-        count_by_bisection<1>(args, outputs, chunks);
-      } else {
-        count_by_bisection<2>(args, outputs, chunks);
-      }
+      count_by_bisection<2>(args, outputs, chunks);
     } else if (near.size() <= kMostKeysRead) {
       __shared__ Pack<uint32_t, kMostPerWarp> marks[kBlock / kLanes];
       count_by_marks<Index>(args, outputs, near, marks[threadIdx.x / kLanes].at);
@@ -146,8 +137,7 @@ __global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, const Cou
     }
   }
   TORCH_EXT_UNROLL_BY(1)
-  for (const int64_t i : grid_stride(plan.checked))
-    args.check_key<Index>(lesser(i * plan.checked_step, args.key_count - 1), plan.checked_step);
+  for (const int64_t i : grid_stride(args.key_count)) args.check_key<Index>(i);
 }
 
 // Enough outputs to repay the narrowing, but not so many that their keys are no longer few.
@@ -168,20 +158,21 @@ int outputs_per_warp(const CountArgs& args) {
 template <typename Index>
 void count(const CountArgs& args, StreamHandle stream) {
   using Keys = CountArgs::Keys;
-  // A search reads few of the ids, and checking them all would triple its time.
-  const bool has_many_ids = args.kind == Keys::kRowIds && args.key_count > 1 << 20;
-  const int64_t step = has_many_ids ? args.key_count >> 12 : 1;
-  const CountPlan plan{outputs_per_warp(args), ceil_div(args.key_count + step - 1, step), step};
+  if (args.kind == Keys::kRowIds && args.key_count > greater(kFewIds, args.out_count)) {
+    launch(sweep_kernel<Index>, SweepTiles<Index>::policy(args.key_count + 1), stream, args);
+    return;
+  }
+  const int per_warp = outputs_per_warp(args);
   const int64_t threads =
-      greater(ceil_div(args.out_count, plan.per_warp) * kLanes, ceil_div(plan.checked, 2));
+      greater(ceil_div(args.out_count, per_warp) * kLanes, ceil_div(args.key_count, 2));
   launch(args.kind == Keys::kRowIds ? count_kernel<Index, Keys::kRowIds>
                                     : count_kernel<Index, Keys::kOffsets>,
-         Vectorized(threads).block_range(kBlock, kBlock), stream, args, plan);
+         Vectorized(threads).block_range(kBlock, kBlock), stream, args, per_warp);
 }
 
 }  // namespace
 
-void launch_count(const CountArgs& args, StreamHandle stream) {
+void launch_count_keys(const CountArgs& args, StreamHandle stream) {
   TORCH_EXT_DISPATCH_INDEX(args.dtype, Index, count<Index>(args, stream));
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/launcher.h"
 #include "torch_ext/kernel/dispatch.h"
 #include "torch_ext/kernel/expect.h"
 
@@ -34,12 +35,11 @@ struct CountArgs {
     return key >= 0 && key <= (kind == Keys::kOffsets ? out_count : out_count - 2);
   }
 
-  // Against its range, and the key that is `step` before it.
+  // Against its range, and the key before it.
   template <typename Index>
-  TORCH_EXT_HOST_DEVICE void check_key(int64_t i, int64_t step = 1) const {
+  TORCH_EXT_HOST_DEVICE void check_key(int64_t i) const {
     const int64_t key = static_cast<const Index*>(keys)[i];
-    const int64_t least =
-        i == 0 ? 0 : static_cast<const Index*>(keys)[greater<int64_t>(i - step, 0)];
+    const int64_t least = i == 0 ? 0 : static_cast<const Index*>(keys)[i - 1];
     if (kind == Keys::kOffsets) {
       static_cast<void>(TORCH_EXT_EXPECT(
           key >= least && is_in_range(key),
@@ -58,6 +58,10 @@ struct CountArgs {
   }
 };
 
-void launch_count(const CountArgs& args, StreamHandle stream);
+namespace cpu {
+void count_keys(const CountArgs& args);
+}
+
+TORCH_EXT_LAUNCHER void launch_count_keys(const CountArgs& args, StreamHandle stream);
 
 }  // namespace torch_ext::ops

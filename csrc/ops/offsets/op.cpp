@@ -1,11 +1,9 @@
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 
 #include "binding/checks.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
-#include "ops/common/simd.h"
-#include "ops/offsets/cpu.h"
 #include "ops/offsets/kernel.h"
 
 namespace torch_ext::ops {
@@ -30,19 +28,7 @@ Tensor count(const OpChecks& check, CountArgs::Keys kind, const Tensor& any_keys
                        .key_count = keys.numel(),
                        .out = out.mutable_data_ptr(),
                        .out_count = out.numel()};
-  const auto on_cpu = [&] {
-    at::parallel_for(0, args.key_count, kStreamingGrain, [&](int64_t begin, int64_t end) {
-      TORCH_EXT_DISPATCH_INDEX(args.dtype, Index, cpu::with_wide_vectors([&] {
-                                 cpu::check_keys<Index>(args, begin, end);
-                               }));
-    });
-    const int64_t grain = args.key_count < kStreamingGrain ? kStreamingGrain : 1;
-    at::parallel_for(0, args.out_count, grain, [&](int64_t begin, int64_t end) {
-      TORCH_EXT_DISPATCH_INDEX(
-          args.dtype, Index, cpu::with_wide_vectors([&] { cpu::count<Index>(args, begin, end); }));
-    });
-  };
-  on_device_of(out, on_cpu, [&](auto stream) { launch_count(args, stream); });
+  on_device_of(out, cpu::count_keys, TORCH_EXT_ON_GPU(launch_count_keys), args);
   return out;
 }
 
@@ -63,8 +49,10 @@ Tensor ptr_to_index(const Tensor& indptr, c10::SymInt size) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  define_op<index_to_ptr>(library, "index_to_ptr(Tensor index, SymInt num_rows) -> Tensor");
-  define_op<ptr_to_index>(library, "ptr_to_index(Tensor indptr, SymInt size) -> Tensor");
+  define_op<index_to_ptr>(library, "index_to_ptr(Tensor index, SymInt num_rows) -> Tensor")
+      .no_autograd();
+  define_op<ptr_to_index>(library, "ptr_to_index(Tensor indptr, SymInt size) -> Tensor")
+      .no_autograd();
 }
 
 }  // namespace torch_ext::ops

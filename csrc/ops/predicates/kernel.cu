@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/common/warp.h"
+#include "core/warp.h"
 #include "torch_ext/algorithm/all_true.h"
 #include "torch_ext/kernel/bisect.h"
 

@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <span>
 
-#include "ops/common/layout.h"
+#include "core/launcher.h"
+#include "core/layout.h"
 #include "torch_ext/kernel/dispatch.h"
 #include "torch_ext/kernel/predicates.h"
 
@@ -19,10 +20,16 @@ struct Region {
   Layout layout;
 };
 
-// Regions of bytes.
-void launch_all_true(std::span<const Region> regions, bool* result, StreamHandle stream);
+// all_true takes regions of bytes, and all_finite regions of any floats.
 
-// Regions of any floats.
-void launch_all_finite(std::span<const Region> regions, bool* result, StreamHandle stream);
+namespace cpu {
+void all_true(std::span<const Region> regions, bool* result);
+void all_finite(std::span<const Region> regions, bool* result);
+}  // namespace cpu
+
+TORCH_EXT_LAUNCHER void launch_all_true(std::span<const Region> regions, bool* result,
+                                        StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_all_finite(std::span<const Region> regions, bool* result,
+                                          StreamHandle stream);
 
 }  // namespace torch_ext::ops

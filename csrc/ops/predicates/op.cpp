@@ -1,13 +1,11 @@
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 
-#include <atomic>
 #include <string>
 
 #include "binding/checks.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
-#include "ops/predicates/cpu.h"
 #include "ops/predicates/kernel.h"
 
 namespace torch_ext::ops {
@@ -22,24 +20,6 @@ void add_regions(Regions& regions, const Tensor& tensor, DType dtype) {
   });
 }
 
-template <typename Test>
-bool passes_on_cpu(const Region& region) {
-  std::atomic<bool> passed = true;
-  at::parallel_for(0, region.layout.numel(), kStreamingGrain, [&](int64_t begin, int64_t end) {
-    // In pieces, so that all threads stop soon after one finds a fault.
-    for (; begin < end && passed.load(std::memory_order_relaxed); begin += kStreamingGrain) {
-      if (!cpu::passes<Test>(region, begin, std::min(begin + kStreamingGrain, end))) {
-        passed = false;
-      }
-    }
-  });
-  return passed;
-}
-
-bool is_finite_on_cpu(const Region& region) {
-  TORCH_EXT_DISPATCH_FLOAT(region.dtype, T, return passes_on_cpu<Finite<T>>(region));
-}
-
 Tensor all_true(const Tensor& flags) {
   OpChecks("all_true").dtype("flags", flags, kFlagDtypes);
   Tensor result = at::empty({}, flags.options().dtype(at::kBool));
@@ -47,10 +27,8 @@ Tensor all_true(const Tensor& flags) {
 
   Regions regions;
   add_regions(regions, flags, DType::kUInt8);
-  bool* passed = result.mutable_data_ptr<bool>();
-  on_device_of(
-      result, [&] { *passed = std::ranges::all_of(regions, passes_on_cpu<NonZero>); },
-      [&](auto stream) { launch_all_true(regions, passed, stream); });
+  on_device_of(result, cpu::all_true, TORCH_EXT_ON_GPU(launch_all_true), regions,
+               result.mutable_data_ptr<bool>());
   return result;
 }
 
@@ -76,20 +54,19 @@ Tensor all_finite(at::TensorList tensors) {
   Regions regions;
   regions.reserve(tensors.size());
   for (const Tensor& tensor : tensors) add_regions(regions, tensor, dtype_of(tensor.scalar_type()));
-  bool* passed = result.mutable_data_ptr<bool>();
-  on_device_of(
-      result, [&] { *passed = std::ranges::all_of(regions, is_finite_on_cpu); },
-      [&](auto stream) { launch_all_finite(regions, passed, stream); });
+  on_device_of(result, cpu::all_finite, TORCH_EXT_ON_GPU(launch_all_finite), regions,
+               result.mutable_data_ptr<bool>());
   return result;
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  define_op<all_true>(library, "all_true(Tensor flags) -> Tensor");
-  define_op<all_finite>(library, "all_finite(Tensor[] tensors) -> Tensor");
-  // An empty list has no device to dispatch on.
-  implement<all_finite>(library, "all_finite", c10::DispatchKey::CompositeExplicitAutograd);
+  define_op<all_true>(library, "all_true(Tensor flags) -> Tensor").no_autograd();
+  define_op<all_finite>(library, "all_finite(Tensor[] tensors) -> Tensor")
+      .no_autograd()
+      // An empty list has no device to dispatch on.
+      .kernel<all_finite>({c10::DispatchKey::CompositeExplicitAutograd});
 }
 
 }  // namespace torch_ext::ops

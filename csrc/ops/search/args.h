@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "ops/common/index_array.h"
-#include "ops/common/layout.h"
+#include "core/index_array.h"
+#include "core/layout.h"
 #include "torch_ext/kernel/dispatch.h"
 
 namespace torch_ext::ops {

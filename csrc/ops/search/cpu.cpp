@@ -1,19 +1,20 @@
 // Sorted search on the CPU: the GPU's plan and indexes, with a table for each thread.
-#pragma once
-
 #include <algorithm>
 #include <cstdint>
 #include <memory>
 
+#include "core/parallel.h"
 #include "ops/search/index.h"
+#include "ops/search/kernel.h"
 #include "ops/search/queries.h"
 
 namespace torch_ext::ops::cpu {
+namespace {
 
 // Queries side by side: enough to keep the memory system busy.
-inline constexpr int64_t kGroup = 16;
+constexpr int64_t kGroup = 16;
 
-inline SearchMachine search_machine(int threads) {
+SearchMachine search_machine(int threads) {
   return {.workers = threads,
           .table_bytes = 128 << 10,
           .free_slots = 1,
@@ -92,7 +93,7 @@ void search_by_index(const SearchArgs& args, const SearchPlan& plan, void* scrat
 
 // Queries [begin, end) of all rows, after build().
 template <typename Key>
-void search(const SearchArgs& args, const SearchPlan& plan, void* scratch, int64_t begin,
+void answer(const SearchArgs& args, const SearchPlan& plan, void* scratch, int64_t begin,
             int64_t end) {
   switch (plan.method) {
     case SearchMethod::kBisection:
@@ -108,6 +109,19 @@ void search(const SearchArgs& args, const SearchPlan& plan, void* scratch, int64
       search_by_index<Key, TreeWithFinger<Key>>(args, plan, scratch, begin, end);
       return;
   }
+}
+
+}  // namespace
+
+void search(const SearchArgs& args, Workspace& workspace) {
+  const SearchPlan plan = plan_search(args, search_machine(thread_count()));
+  void* scratch = take_scratch(args, plan, workspace);
+  parallel_for(args.rows * plan.scratch_size(), 4096, [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, build<Key>(args, plan, scratch, begin, end));
+  });
+  parallel_for(args.queries(), 256, [&](int64_t begin, int64_t end) {
+    TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, answer<Key>(args, plan, scratch, begin, end));
+  });
 }
 
 }  // namespace torch_ext::ops::cpu

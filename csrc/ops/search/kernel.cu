@@ -1,6 +1,6 @@
 #include "ops/search/kernel.h"
 
-#include "ops/common/warp.h"
+#include "core/warp.h"
 #include "ops/search/index.h"
 #include "ops/search/queries.h"
 #include "torch_ext/launch/launch.h"
@@ -172,9 +172,7 @@ void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratc
   }
 }
 
-}  // namespace
-
-SearchMachine gpu_search_machine() {
+SearchMachine search_machine() {
   const DeviceLimits& device = device_limits();
   return {.workers = device.sm_count,
           .table_bytes = detail::floor_power_of_two(device.shared_per_block_opt_in),
@@ -184,8 +182,11 @@ SearchMachine gpu_search_machine() {
           .aims = true};
 }
 
-void launch_search(const SearchArgs& args, const SearchPlan& plan, void* scratch,
-                   StreamHandle stream) {
+}  // namespace
+
+void launch_search(const SearchArgs& args, Workspace& workspace, StreamHandle stream) {
+  const SearchPlan plan = plan_search(args, search_machine());
+  void* scratch = take_scratch(args, plan, workspace);
   TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, launch_for_key<Key>(args, plan, scratch, stream));
 }
 

@@ -1,43 +1,21 @@
-#include <ATen/Parallel.h>
 #include <ATen/core/Formatting.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "binding/checks.h"
+#include "binding/device.h"
 #include "binding/hand_over.h"
 #include "binding/registration.h"
-#include "ops/search/cpu.h"
 #include "ops/search/kernel.h"
 
 namespace torch_ext::ops {
 namespace {
 
 using at::Tensor;
-
-// The bits of magnitude that a dtype holds exactly.
-int digits(DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
-      return 1;
-    case DType::kFloat16:
-      return 11;
-    case DType::kBFloat16:
-      return 8;
-    default:
-      TORCH_EXT_DISPATCH_KEY(dtype, T, return std::numeric_limits<T>::digits);
-  }
-}
-
-// Whether the dtype that PyTorch would promote both to holds every value of each.
-bool widen_exactly(at::ScalarType a, at::ScalarType b) {
-  if (at::isFloatingType(a)) std::swap(a, b);
-  if (at::isFloatingType(a)) return true;
-  if (at::isFloatingType(b)) return digits(dtype_of(a)) <= digits(dtype_of(b));
-  return !(a == at::kUInt64 && at::isSignedType(b)) && !(b == at::kUInt64 && at::isSignedType(a));
-}
 
 // The op, and what it calls its two tensors.
 struct Names {
@@ -59,9 +37,6 @@ void check_values(const Names& names, const Tensor& keys, const Tensor& values) 
   const OpChecks& check = names.check;
   check.dtype(names.values, values, kComputeDtypes);
   check.same_device(names.values, values, names.keys, keys);
-  TORCH_EXT_REQUIRE(check, widen_exactly(keys.scalar_type(), values.scalar_type()), names.keys,
-                    " has dtype ", dtype_text(keys), " and ", names.values, " has dtype ",
-                    dtype_text(values), ", and promoting them would round; cast one of them first");
   if (keys.dim() == 1) return;
   const bool same_batch =
       values.dim() == keys.dim() &&
@@ -82,25 +57,6 @@ Tensor distinct_rows(const Tensor& keys) {
 
 DType key_dtype_of(const Tensor& tensor) {
   return tensor.scalar_type() == at::kBool ? DType::kUInt8 : dtype_of(tensor.scalar_type());
-}
-
-Tensor scratch_for(const SearchArgs& args, const SearchPlan& plan, const Tensor& keys) {
-  if (plan.scratch_size() == 0) return {};
-  return at::empty({args.rows, plan.scratch_size()}, keys.options());
-}
-
-void search_on_cpu(const SearchArgs& args, const Tensor& keys) {
-  const SearchPlan plan = plan_search(args, cpu::search_machine(at::get_num_threads()));
-  const Tensor scratch = scratch_for(args, plan, keys);
-  void* levels = data_or_null(scratch);
-  TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, {
-    at::parallel_for(0, args.rows * plan.scratch_size(), 4096, [&](int64_t begin, int64_t end) {
-      cpu::build<Key>(args, plan, levels, begin, end);
-    });
-    at::parallel_for(0, args.queries(), 256, [&](int64_t begin, int64_t end) {
-      cpu::search<Key>(args, plan, levels, begin, end);
-    });
-  });
 }
 
 // For checked arguments.
@@ -125,20 +81,16 @@ Tensor search(SearchKind kind, const Tensor& sorted, const Tensor& any_values, b
                         .per_row = Divisor(per_row),
                         .results = results.mutable_data_ptr(),
                         .int32_results = out_int32};
-  on_device_of(
-      results, [&] { search_on_cpu(args, keys); },
-      [&](auto stream) {
-        const SearchPlan plan = plan_search(args, gpu_search_machine());
-        const Tensor scratch = scratch_for(args, plan, keys);
-        launch_search(args, plan, data_or_null(scratch), stream);
-      });
+  on_device_of(results, cpu::search, TORCH_EXT_ON_GPU(launch_search), args,
+               WorkspaceBeside(results));
   return results;
 }
 
+constexpr const char* kBoundNames[] = {"lower_bound", "upper_bound", "binary_search"};
+
 template <SearchKind Kind>
 Tensor bound(const Tensor& sorted, const Tensor& values, bool out_int32) {
-  constexpr const char* kOps[] = {"lower_bound", "upper_bound", "binary_search"};
-  const Names names{OpChecks(kOps[static_cast<int>(Kind)]), "sorted", "values"};
+  const Names names{OpChecks(kBoundNames[static_cast<int>(Kind)]), "sorted", "values"};
   check_keys(names, sorted, out_int32);
   check_values(names, sorted, values);
   return search(Kind, sorted, values, out_int32);
@@ -152,25 +104,16 @@ Tensor checked_values(const Names& names, const Tensor& keys, const at::Scalar& 
                     " must be real, got a complex number");
   if (keys.is_meta()) return at::empty({}, keys.options());
 
+  if (!value.isFloatingPoint()) {
+    const bool is_unsigned = value.type() == at::kUInt64;
+    return at::scalar_tensor(value, keys.options().dtype(is_unsigned ? at::kUInt64 : at::kLong));
+  }
   double number = value.toDouble();
-  if (value.isFloatingPoint() && keys.is_floating_point()) {
+  if (keys.is_floating_point()) {
     TORCH_EXT_DISPATCH_FLOAT(dtype_of(keys.scalar_type()), T,
                              number = static_cast<T>(static_cast<Accumulator<T>>(number)));
   }
-  // A double compares exactly with any key, but does not hold every 64-bit integer.
-  const bool is_unsigned = value.type() == at::kUInt64;
-  if (!value.isFloatingPoint() && keys.is_floating_point()) {
-    const long double whole =
-        is_unsigned ? static_cast<long double>(value.toUInt64()) : value.toLong();
-    TORCH_EXT_REQUIRE(names.check, whole == number, names.values, " is ", value,
-                      ", and comparing it with float keys would round; pass a float");
-  }
-  const bool as_key =
-      !value.isFloatingPoint() &&
-      (keys.scalar_type() == at::kUInt64 ? number >= 0
-                                         : keys.scalar_type() == at::kLong && !is_unsigned);
-  return as_key ? at::scalar_tensor(value, keys.options())
-                : at::scalar_tensor(number, keys.options().dtype(at::kDouble));
+  return at::scalar_tensor(number, keys.options().dtype(at::kDouble));
 }
 
 Tensor checked_values(const Names& names, const Tensor& keys, const Tensor& values) {
@@ -209,29 +152,52 @@ Tensor bucketize(const Values& input, const Tensor& boundaries, bool out_int32, 
   return search(kind_of(right), boundaries, checked_values(names, boundaries, input), out_int32);
 }
 
+bool batch_search(BatchedCall& call, const char* keys, const char* values) {
+  const bool is_one_row = call.tensor(keys).dim() == 1;
+  if (is_one_row && call.varies_only_in({values})) return call.stack({values}, 0).finish(0);
+  // The batch becomes more rows.
+  call.stack({keys, "sorter", values}, 0);
+  if (!is_one_row) return call.finish(0);
+  const Tensor all = call.stacked(values, 0);
+  call.pass(values, all.reshape_symint({call.size(), call.tensor(values).sym_numel()}));
+  return call.finish_with(call.result().view_symint(all.sym_sizes()), 0);
+}
+
+template <SearchKind Kind>
+void define_bound(torch::Library& library) {
+  const std::string name = kBoundNames[static_cast<int>(Kind)];
+  define_op<bound<Kind>>(library,
+                         name + "(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor",
+                         [](BatchedCall& call) { return batch_search(call, "sorted", "values"); })
+      .no_autograd();
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  define_op<bound<SearchKind::kLowerBound>>(
-      library, "lower_bound(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
-  define_op<bound<SearchKind::kUpperBound>>(
-      library, "upper_bound(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
-  define_op<bound<SearchKind::kExact>>(
-      library, "binary_search(Tensor sorted, Tensor values, *, bool out_int32=False) -> Tensor");
+  define_bound<SearchKind::kLowerBound>(library);
+  define_bound<SearchKind::kUpperBound>(library);
+  define_bound<SearchKind::kExact>(library);
+
+  const std::string options = "bool out_int32=False, bool right=False";
+  const std::string more = options + ", str? side=None, Tensor? sorter=None) -> Tensor";
   define_op<searchsorted<Tensor>>(
-      library,
-      "searchsorted(Tensor sorted_sequence, Tensor input, bool out_int32=False, "
-      "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor");
+      library, "searchsorted(Tensor sorted_sequence, Tensor input, " + more,
+      [](BatchedCall& call) { return batch_search(call, "sorted_sequence", "input"); })
+      .no_autograd();
   define_op<searchsorted<at::Scalar>>(
-      library,
-      "searchsorted.Scalar(Tensor sorted_sequence, Scalar input, bool out_int32=False, "
-      "bool right=False, str? side=None, Tensor? sorter=None) -> Tensor");
-  define_op<bucketize<Tensor>>(library,
-                               "bucketize(Tensor input, Tensor boundaries, "
-                               "bool out_int32=False, bool right=False) -> Tensor");
-  define_op<bucketize<at::Scalar>>(library,
-                                   "bucketize.Scalar(Scalar input, Tensor boundaries, "
-                                   "bool out_int32=False, bool right=False) -> Tensor");
+      library, "searchsorted.Scalar(Tensor sorted_sequence, Scalar input, " + more)
+      .no_autograd();
+  // Its boundaries are one row, so a batch of them is a call each.
+  define_op<bucketize<Tensor>>(
+      library, "bucketize(Tensor input, Tensor boundaries, " + options + ") -> Tensor",
+      [](BatchedCall& call) {
+        return call.varies_only_in({"input"}) && batch_search(call, "boundaries", "input");
+      })
+      .no_autograd();
+  define_op<bucketize<at::Scalar>>(
+      library, "bucketize.Scalar(Scalar input, Tensor boundaries, " + options + ") -> Tensor")
+      .no_autograd();
 }
 
 }  // namespace torch_ext::ops

@@ -6,6 +6,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "core/bits.h"
 #include "torch_ext/kernel/dispatch.h"
 
 namespace torch_ext::ops {
@@ -23,7 +24,7 @@ struct Probe {
   // Counts the keys below `value`, and those equal to it unless `strict`.
   TORCH_EXT_HOST_DEVICE static Probe of(T value, bool strict) {
     if constexpr (kIsFloat) {
-      return {strict ? predecessor(value) : value, !strict && __builtin_isnan(value)};
+      return {strict ? predecessor(value) : value, !strict && is_nan(value)};
     } else {
       const auto limit = static_cast<T>(static_cast<std::make_unsigned_t<T>>(value) - strict);
       return {limit, limit > value};
@@ -41,6 +42,26 @@ struct Probe {
     const auto converted = static_cast<T>(value);
     const auto back = static_cast<double>(converted);
     return of(converted, back > value || (strict && !(back < value)));
+  }
+
+  // The same for a 64-bit integer, which a double may not hold.
+  template <typename Whole>
+  TORCH_EXT_HOST_DEVICE static Probe of_any(Whole value, bool strict) {
+    if constexpr (kIsFloat) {
+      // No T lies between the value and its conversion.
+      const auto converted = static_cast<T>(value);
+      constexpr T kPastWhole =
+          static_cast<T>(uint64_t{1} << 63) * (std::is_signed_v<Whole> ? 1 : 2);
+      if (converted >= kPastWhole) return of(converted, true);
+      const auto back = static_cast<Whole>(converted);
+      return of(converted, back > value || (strict && back == value));
+    } else {
+      if constexpr (std::is_signed_v<Whole>) {
+        if (value < static_cast<int64_t>(kLowest)) return {kLowest, true};
+      }
+      if (value > 0 && static_cast<uint64_t>(value) > kHighest) return {kHighest, false};
+      return of(static_cast<T>(value), strict);
+    }
   }
 
   TORCH_EXT_HOST_DEVICE static int64_t off_scale_answer(int64_t length) {
@@ -64,7 +85,7 @@ struct Probe {
     // Under torch.set_flush_denormal, the value just before 0 compares equal to it.
     if (before == value) return -kLeastNormal;
 #endif
-    return __builtin_isnan(value) ? kInfinity : before;
+    return is_nan(value) ? kInfinity : before;
   }
 };
 

@@ -9,6 +9,51 @@
 
 namespace torch_ext::ops {
 
+// The values of the N queries first, first + Spacing, ..., as probes among keys that compare as
+// Limit.
+template <typename Limit, int N, int64_t Spacing>
+struct Values {
+  using Probes = Pack<Probe<Limit>, N>;
+
+  template <typename Value, typename Wide>
+  TORCH_EXT_HOST_DEVICE static Pack<Wide, N> load_values(const SearchArgs& args, int64_t first) {
+    const Value* source = static_cast<const Value*>(args.values) + first;
+    Pack<Wide, N> values;
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q)
+      values.at[q] = static_cast<Wide>(load_streaming(source + q * Spacing));
+    return values;
+  }
+
+  template <typename Wide>
+  TORCH_EXT_HOST_DEVICE static Probes probes_of(const Pack<Wide, N>& values, bool strict) {
+    Probes probes;
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) probes.at[q] = Probe<Limit>::of_any(values.at[q], strict);
+    return probes;
+  }
+
+  // For values of another dtype than the keys'. On a GPU a call would cost every kernel registers.
+#ifndef TORCH_EXT_DEVICE_PASS
+  __attribute__((noinline))
+#endif
+  TORCH_EXT_HOST_DEVICE static Probes converted(const SearchArgs& args, int64_t first,
+                                                bool strict) {
+    if (args.value_dtype == DType::kInt64) {
+      return probes_of(load_values<int64_t, int64_t>(args, first), strict);
+    }
+    if (args.value_dtype == DType::kUInt64) {
+      return probes_of(load_values<uint64_t, uint64_t>(args, first), strict);
+    }
+    // A double holds every value of the rest.
+    Pack<double, N> values{};
+    switch (args.value_dtype) {
+      TORCH_EXT_DETAIL_ANY_CASES(Value, values = load_values<Value, double>(args, first))
+    }
+    return probes_of(values, strict);
+  }
+};
+
 // The N queries first, first + Spacing, ... that one thread answers side by side, so that their
 // loads overlap.
 template <typename Key, int N, int64_t Spacing>
@@ -96,28 +141,18 @@ class Queries {
 
  private:
   using Limit = Comparable<Key>;
-
-  template <typename Value, typename Wide>
-  TORCH_EXT_HOST_DEVICE void load_values(Wide (&values)[N]) const {
-    const Value* source = static_cast<const Value*>(args_.values) + first_;
-    TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) values[q] = static_cast<Wide>(load_streaming(source + q * Spacing));
-  }
+  using Own = Values<Limit, N, Spacing>;
 
   TORCH_EXT_HOST_DEVICE void load_probes(bool strict) {
     if (args_.value_dtype == args_.key_dtype) {
-      Limit values[N];
-      load_values<Key>(values);
+      const auto values = Own::template load_values<Key, Limit>(args_, first_);
       TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of(values[q], strict);
+      for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of(values.at[q], strict);
       return;
     }
-    // A double holds every value of the dtype pairs that the ops accept, except 64-bit integers
-    // past 2^53, and those lie beyond all narrower integer keys however they round.
-    double values[N] = {};
-    switch (args_.value_dtype) { TORCH_EXT_DETAIL_ANY_CASES(Value, load_values<Value>(values)) }
+    const auto probes = Own::converted(args_, first_, strict);
     TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of_any(values[q], strict);
+    for (int q = 0; q < N; ++q) probes_[q] = probes.at[q];
   }
 
   template <typename RowOf>

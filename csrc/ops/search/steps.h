@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/common/bits.h"
+#include "core/bits.h"
 #include "ops/search/plan.h"
 #include "ops/search/probe.h"
 #include "torch_ext/kernel/access.h"

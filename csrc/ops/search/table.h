@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "ops/common/bits.h"
+#include "core/bits.h"
 
 namespace torch_ext::ops {
 

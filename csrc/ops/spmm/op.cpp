@@ -1,47 +1,18 @@
 // SpMM and SDDMM, each of which is the other's gradient.
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
 #include <string>
-#include <tuple>
 
 #include "binding/autograd.h"
-#include "ops/balanced/passes.h"
-#include "ops/offsets/calls.h"
-#include "ops/segment/calls.h"
+#include "binding/calls.h"
+#include "binding/passes.h"
+#include "binding/registration.h"
+#include "ops/spmm/kernel.h"
 
 namespace torch_ext::ops {
 namespace {
 
 using at::Tensor;
-
-struct Pattern {
-  Tensor indptr;
-  Tensor indices;
-  Tensor ids;  // undefined if positions are the ids
-
-  void check(const OpChecks& check) const {
-    check.pattern(indptr, indices);
-    check.edge_ids(ids, indices);
-  }
-
-  [[nodiscard]] c10::SymInt rows() const { return indptr.sym_size(0) - 1; }
-  [[nodiscard]] c10::SymInt nnz() const { return indices.sym_size(0); }
-
-  // For a caller that passed none. Entries in no row go to a spare first row, which is dropped.
-  [[nodiscard]] Pattern transposed(const c10::SymInt& cols) const {
-    using Sort =
-        std::tuple<Tensor, Tensor, Tensor>(const Tensor&, const Tensor&, c10::SymInt, c10::SymInt);
-    const Tensor position = at::arange(nnz(), indptr.options().dtype(at::kLong));
-    const Tensor in_a_row =
-        position.ge(indptr.select(0, 0)).logical_and(position.lt(indptr.select(0, -1)));
-    const auto [offsets, row, order] =
-        find_op<Sort>("torch_ext::csr_sort")
-            .call(indices.to(at::kLong).add(1).mul(in_a_row), call_ptr_to_index(indptr, nnz()),
-                  cols + 1, rows() + 1);
-    return {offsets.slice(0, 1), row, ids.defined() ? ids.index_select(0, order) : order};
-  }
-};
 
 // The arguments that both ops share.
 struct Matrix {
@@ -52,10 +23,10 @@ struct Matrix {
 
   // `x` has a row for each column.
   void check(const OpChecks& check, const char* name, const Tensor& x) const {
-    own.check(check);
+    own.check_matrix(check);
     check.features(name, x, own.indptr);
     if (transpose.indptr.defined() || transpose.indices.defined()) {
-      transpose.check(check);
+      transpose.check_matrix(check);
       check.same_device("t_indptr", transpose.indptr, "indptr", own.indptr);
       check.same_shape("t_indices", transpose.indices, "indices", own.indices);
       check.row_count(name, x, transpose.rows(), "columns");
@@ -67,13 +38,19 @@ struct Matrix {
     check.row_count("winners", winners, winners_by_col ? x.sym_size(0) : own.rows(), "lines");
   }
 
-  [[nodiscard]] EntryTensors entries() const {
-    return {own.indptr, own.nnz(), own.indices, own.ids, winners, winners_by_col};
+  Winners hand_winners_to(TensorPass& pass) const {
+    return {static_cast<const uint32_t*>(pass.comparing_ids().features(winners)), winners_by_col};
   }
 
   [[nodiscard]] Matrix flipped(const c10::SymInt& cols) const {
-    return {transpose.indptr.defined() ? transpose : own.transposed(cols), own, winners,
+    return {transpose.indptr.defined() ? transpose : call_transpose(own, cols), own, winners,
             !winners_by_col};
+  }
+
+  // The matrix on which a sum has the derivatives of this "max" or "min".
+  [[nodiscard]] Matrix where_won(const Tensor& x, const Tensor& values,
+                                 std::string_view reduce) const {
+    return {own, transpose, call_winners(own, x, values, reduce), false};
   }
 
   // Calls either op.
@@ -84,22 +61,29 @@ struct Matrix {
                    optional_of(transpose.indptr), optional_of(transpose.indices),
                    optional_of(transpose.ids), optional_of(winners), winners_by_col);
   }
+};
 
-  // The operands come back as saved tensors 0 and 1.
-  void save(AutogradContext* context, const Tensor& first, const Tensor& second,
-            std::string_view option, const c10::SymInt& cols) const {
-    context->save_for_backward({first, second, own.indptr, own.indices, own.ids, transpose.indptr,
-                                transpose.indices, transpose.ids, winners});
-    context->saved_data["winners_by_col"] = winners_by_col;
-    context->saved_data["option"] = std::string(option);
-    context->saved_data["cols"] = cols;
+// What the backward pass of either op needs. An operand that it does not need is undefined.
+struct Kept {
+  Tensor first;
+  Tensor second;
+  Matrix matrix;
+  std::string_view option;
+  c10::SymInt cols;
+
+  void save(Recording& recording) const {
+    const auto& [own, transpose, winners, winners_by_col] = matrix;
+    recording.save({first, second, own.indptr, own.indices, own.ids, transpose.indptr,
+                    transpose.indices, transpose.ids, winners},
+                   {winners_by_col, option, cols});
   }
 
-  static Matrix saved(AutogradContext* context, const variable_list& tensors) {
-    return {{tensors[2], tensors[3], tensors[4]},
-            {tensors[5], tensors[6], tensors[7]},
-            tensors[8],
-            context->saved_data["winners_by_col"].toBool()};
+  static Kept from(const Saved& saved) {
+    const Tensors& all = saved.tensors;
+    const Matrix matrix{
+        {all[2], all[3], all[4]}, {all[5], all[6], all[7]}, all[8], saved.constants[0].toBool()};
+    return {all[0], all[1], matrix, saved.constants[1].toStringView(),
+            saved.constants[2].toSymInt()};
   }
 };
 
@@ -114,37 +98,47 @@ Tensor with_schema(const Tensor& indptr, const Tensor& indices, const OptionalTe
                       {tensor_of(t_indptr), tensor_of(t_indices), tensor_of(t_edge_ids)},
                       tensor_of(winners),
                       winners_by_col};
-  return Function(first, second, matrix, option);
+  return Function(first, tensor_of(second), matrix, option);
 }
 
-// How many of x's dimensions after the first are heads. A single column of values is one head.
-int64_t head_dims(const Tensor& values) {
-  const bool is_column = values.dim() == 2 && TORCH_GUARD_OR_FALSE(values.sym_size(1).sym_eq(1));
-  return is_column ? 0 : values.dim() - 1;
-}
-
-void check_values(const OpChecks& check, const Tensor& values, const Tensor& x,
-                  const Tensor& indptr, const c10::SymInt& nnz) {
-  if (!values.defined()) return;
-  check.features("values", values, indptr);
-  check.same_dtype("values", values, "x", x);
-  check.row_count("values", values, nnz, "entries");
-  TORCH_EXT_REQUIRE(
-      check, starts_with(x.sym_sizes().slice(1), values.sym_sizes().slice(1, head_dims(values))),
-      "values must be [nnz], or [nnz, heads] for an x of [cols, heads, features], got ",
-      values.sym_sizes(), " for ", x.sym_sizes());
-}
-
-Tensor spmm(const Tensor& x, const OptionalTensor& values, const Matrix& matrix,
-            std::string_view reduce) {
+Tensor spmm(const Tensor& x, const Tensor& values, const Matrix& matrix, std::string_view reduce) {
   constexpr OpChecks kCheck("csr_spmm");
+  const Pattern& own = matrix.own;
   matrix.check(kCheck, "x", x);
-  check_values(kCheck, tensor_of(values), x, matrix.own.indptr, matrix.own.nnz());
+  own.check_values(kCheck, values, x, own.nnz());
   const Reduction reduction = parse_reduction(kCheck, reduce);
   TORCH_EXT_REQUIRE(kCheck, reduction == Reduction::kSum || !matrix.winners.defined(),
                     "winners go only with 'sum', got '", reduce, "'");
-  Tensor out = empty_rows(matrix.own.rows(), x, x.scalar_type());
-  reduce_rows(kCheck, matrix.entries(), reduction, x, tensor_of(values), out);
+  Tensor out = empty_rows(own.rows(), x, x.scalar_type());
+  if (!matrix.winners.defined()) {
+    reduce_rows(kCheck, own, own.nnz(), reduction, x, values, out);
+  } else if (!out.is_meta() && out.numel() > 0) {
+    TensorPass pass(kCheck, own, own.nnz(), x, TensorPass::heads_of(values));
+    const SumOfWinners job{pass.dtype(), pass.features(x), pass.per_head(values),
+                           matrix.hand_winners_to(pass), out.mutable_data_ptr()};
+    pass.run(job, cpu::sum_winners, TORCH_EXT_ON_GPU(launch_sum_winners));
+  }
+  return out;
+}
+
+Tensor dot_products(const OpChecks& check, const Tensor& a, const Tensor& b, const Matrix& matrix) {
+  TORCH_EXT_REQUIRE(check, a.dim() >= 2, "for 'dot', a and b need a dimension of features, got ",
+                    a.sym_sizes(), " and ", b.sym_sizes());
+  c10::SymDimVector shape(a.sym_sizes().slice(0, a.dim() - 1));
+  shape[0] = matrix.own.nnz();
+  Tensor out = at::empty_symint(shape, a.options());
+  if (out.is_meta()) return out;
+  if (row_width(a) == 0) return out.zero_();
+
+  TensorPass pass(check, matrix.own, out.size(0), b, row_width(out));
+  const Products job{pass.dtype(), pass.features(a), pass.features(b), out.mutable_data_ptr()};
+  pass.writing_each_entry();
+  if (matrix.winners.defined()) {
+    pass.run(ProductsOfWinners{job, matrix.hand_winners_to(pass)}, cpu::multiply_winners,
+             TORCH_EXT_ON_GPU(launch_multiply_winners));
+  } else {
+    pass.run(job, cpu::multiply, TORCH_EXT_ON_GPU(launch_multiply));
+  }
   return out;
 }
 
@@ -155,47 +149,19 @@ Tensor sddmm(const Tensor& a, const Tensor& b, const Matrix& matrix, std::string
   kCheck.row_count("a", a, matrix.own.rows(), "rows");
   kCheck.same_dtype("b", b, "a", a);
   kCheck.same_features("b", b, "a", a);
-  TORCH_EXT_REQUIRE(kCheck, op == "dot" || op == "add", "op must be 'dot' or 'add', got '", op,
-                    "'");
-  if (op == "add") {
-    TORCH_EXT_REQUIRE(kCheck, !matrix.winners.defined(), "winners go only with 'dot'");
-    Tensor out = empty_rows(matrix.own.nnz(), a, a.scalar_type());
-    map_entries(kCheck, matrix.entries(), MapArgs::Combine::kAdd, a, b, out);
-    return out;
-  }
-  TORCH_EXT_REQUIRE(kCheck, a.dim() >= 2, "for 'dot', a and b need a dimension of features, got ",
-                    a.sym_sizes(), " and ", b.sym_sizes());
-  c10::SymDimVector shape(a.sym_sizes().slice(0, a.dim() - 1));
-  shape[0] = matrix.own.nnz();
-  Tensor out = at::empty_symint(shape, a.options());
-  dot_entries(kCheck, matrix.entries(), a, b, out);
+  if (op == "dot") return dot_products(kCheck, a, b, matrix);
+  TORCH_EXT_REQUIRE(kCheck, op == "add", "op must be 'dot' or 'add', got '", op, "'");
+  TORCH_EXT_REQUIRE(kCheck, !matrix.winners.defined(), "winners go only with 'dot'");
+  Tensor out = empty_rows(matrix.own.nnz(), a, a.scalar_type());
+  add_rows(kCheck, matrix.own, b, 1, a, out);
   return out;
 }
 
-// Without indices, of segment_reduce. It is found afresh in the backward pass, so that the forward
-// one need neither track nor keep it.
-Tensor winners(const Tensor& indptr, const OptionalTensor& indices, const OptionalTensor& edge_ids,
-               const Tensor& x, const OptionalTensor& values, bool of_min) {
-  constexpr OpChecks kCheck("_winners");
-  const Tensor ids = tensor_of(edge_ids);
-  const Tensor sources = indices.value_or(ids);
-  kCheck.indptr(indptr);
-  kCheck.features("x", x, indptr);
-  if (sources.defined()) Pattern{indptr, sources, ids}.check(kCheck);
-  const c10::SymInt nnz = (sources.defined() ? sources : x).sym_size(0);
-  check_values(kCheck, tensor_of(values), x, indptr, nnz);
-  Tensor out = empty_rows(indptr.sym_size(0) - 1, x, at::kInt);
-  reduce_rows(kCheck, {.indptr = indptr, .count = nnz, .sources = sources, .ids = ids},
-              of_min ? Reduction::kWinnerOfMin : Reduction::kWinnerOfMax, x, tensor_of(values),
-              out);
-  return out;
-}
-
-Tensor call_spmm(const Tensor& x, const OptionalTensor& values, const Matrix& matrix,
+Tensor call_spmm(const Tensor& x, const Tensor& values, const Matrix& matrix,
                  std::string_view reduce = "sum") {
   static const auto op =
       find_op<decltype(with_schema<OptionalTensor, spmm>)>("torch_ext::csr_spmm");
-  return matrix.pass_to(op, x, values, reduce);
+  return matrix.pass_to(op, x, optional_of(values), reduce);
 }
 
 Tensor call_sddmm(const Tensor& a, const Tensor& b, const Matrix& matrix, std::string_view kind) {
@@ -203,90 +169,91 @@ Tensor call_sddmm(const Tensor& a, const Tensor& b, const Matrix& matrix, std::s
   return matrix.pass_to(op, a, b, kind);
 }
 
-struct Spmm : GradientNode<Spmm> {
-  static constexpr auto call = call_spmm;
+bool is_extreme(std::string_view reduce) { return reduce == "max" || reduce == "min"; }
 
-  static void save(AutogradContext* context, const Tensor& /*result*/, const Tensor& x,
-                   const OptionalTensor& values, const Matrix& matrix, std::string_view reduce) {
-    const bool needs_x = reduce == "max" || reduce == "min" || (values && values->requires_grad());
-    matrix.save(context, needs_x ? x : Tensor(), tensor_of(values), reduce, x.sym_size(0));
-  }
+// The product rule, for an op that is linear in each of its operands.
+Tensor bilinear_tangent(decltype(call_sddmm) op, const Tensor& first, const Tensor& second,
+                        const Matrix& matrix, std::string_view option) {
+  const Tensor of_first = tangent_of(first);
+  const Tensor of_second = tangent_of(second);
+  return sum_of_terms(
+      of_first.defined() ? op(of_first, primal_of(second), matrix, option) : Tensor(),
+      of_second.defined() ? op(primal_of(first), of_second, matrix, option) : Tensor());
+}
 
-  static Tensor gradient_of_values(const Tensor& grad, const Tensor& x, const Tensor& values,
-                                   Matrix matrix) {
-    const auto by_head = [last = head_dims(values) + 1](const Tensor& tensor) {
-      return tensor.dim() > last ? tensor.flatten(last) : tensor.unsqueeze(-1);
-    };
-    if (matrix.winners.defined()) matrix.winners = by_head(matrix.winners);
-    return call_sddmm(by_head(grad), by_head(x), matrix, "dot").view_as(values);
-  }
+Tensor gradient_of_values(const Tensor& grad, const Tensor& x, const Tensor& values,
+                          Matrix matrix) {
+  const auto by_head = [last = head_dims(values) + 1](const Tensor& tensor) {
+    c10::SymDimVector shape(tensor.sym_sizes().slice(0, last));
+    shape.push_back(1);
+    for (const c10::SymInt& size : tensor.sym_sizes().slice(last)) shape.back() *= size;
+    return tensor.reshape_symint(shape);
+  };
+  if (matrix.winners.defined()) matrix.winners = by_head(matrix.winners);
+  return call_sddmm(by_head(grad), by_head(x), matrix, "dot").reshape_symint(values.sym_sizes());
+}
 
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const variable_list saved = context->get_saved_variables();
-    const Tensor& x = saved[0];
-    const Tensor& values = saved[1];
-    Matrix matrix = Matrix::saved(context, saved);
-    const auto& [indptr, indices, ids] = matrix.own;
-    const std::string& reduce = context->saved_data["option"].toStringRef();
-    const Tensor grad =
-        (reduce == "mean" ? divided_by_length(grads[0], indptr) : grads[0]).contiguous();
-    if (reduce == "max" || reduce == "min") {
-      matrix.winners = call_winners(indptr, indices, ids, x, values, reduce);
-      matrix.winners_by_col = false;
-    }
-    variable_list result(4);
-    if (context->needs_input_grad(0)) {
-      const c10::SymInt cols = context->saved_data["cols"].toSymInt();
-      result[0] = call_spmm(grad, optional_of(values), matrix.flipped(cols));
-    }
-    if (values.defined() && context->needs_input_grad(1)) {
-      result[1] = gradient_of_values(grad, x, values, matrix);
-    }
-    return result;
-  }
-};
+Tensors spmm_backward(const Tensors& grads, const Saved& saved) {
+  auto [x, values, matrix, reduce, cols] = Kept::from(saved);
+  const Tensor grad =
+      (reduce == "mean" ? matrix.own.divided_by_length(grads[0]) : grads[0]).contiguous();
+  if (is_extreme(reduce)) matrix = matrix.where_won(x, values, reduce);
+  return {saved.is_wanted[0] ? call_spmm(grad, values, matrix.flipped(cols)) : Tensor(),
+          saved.is_wanted[1] ? gradient_of_values(grad, x, values, matrix) : Tensor()};
+}
 
-struct Sddmm : GradientNode<Sddmm> {
-  static constexpr auto call = call_sddmm;
+Tensor spmm_tangent(const Tensor& x, const Tensor& values, const Matrix& matrix,
+                    std::string_view reduce) {
+  if (!is_extreme(reduce)) return bilinear_tangent(call_spmm, x, values, matrix, reduce);
+  const Matrix won = matrix.where_won(primal_of(x), primal_of(values), reduce);
+  return bilinear_tangent(call_spmm, x, values, won, "sum");
+}
 
-  static void save(AutogradContext* context, const Tensor& /*result*/, const Tensor& a,
-                   const Tensor& b, const Matrix& matrix, std::string_view op) {
-    matrix.save(context, op == "dot" ? a : Tensor(), op == "dot" ? b : Tensor(), op, b.sym_size(0));
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const variable_list saved = context->get_saved_variables();
-    const Matrix matrix = Matrix::saved(context, saved);
-    const Tensor grad = grads[0].contiguous();
-    const auto gradient_by_row = [&](const Matrix& form, const Tensor& other) {
-      return other.defined() ? call_spmm(other, grad, form)
-                             : call_segment_reduce(grad, form.own.indptr, "sum", form.own.ids);
-    };
-    variable_list result(4);
-    if (context->needs_input_grad(0)) result[0] = gradient_by_row(matrix, saved[1]);
-    if (context->needs_input_grad(1)) {
-      result[1] = gradient_by_row(matrix.flipped(context->saved_data["cols"].toSymInt()), saved[0]);
-    }
-    return result;
-  }
-};
-
-Tensor record_spmm(const Tensor& x, const OptionalTensor& values, const Matrix& matrix,
+Tensor record_spmm(const Tensor& x, const Tensor& values, const Matrix& matrix,
                    std::string_view reduce) {
-  return record<Spmm>("csr_spmm", {{"x", x}, {"values", tensor_of(values)}}, x, values, matrix,
-                      reduce);
+  static constexpr Backward kBackward{"CsrSpmmBackward", spmm_backward};
+  Recording recording(kBackward, {x, values});
+  Tensor out = recording.outputs_of([&] { return call_spmm(x, values, matrix, reduce); });
+  if (recording.has_tangent()) set_tangent(out, spmm_tangent(x, values, matrix, reduce));
+  if (recording.needs_backward()) {
+    const bool needs_x = is_extreme(reduce) || (values.defined() && values.requires_grad());
+    Kept{needs_x ? x : Tensor(), values, matrix, reduce, x.sym_size(0)}.save(recording);
+  }
+  return out;
+}
+
+Tensors sddmm_backward(const Tensors& grads, const Saved& saved) {
+  const Kept kept = Kept::from(saved);
+  const Tensor grad = grads[0].contiguous();
+  const auto by_row = [&](const Matrix& form, const Tensor& other) {
+    return kept.option == "dot" ? call_spmm(other, grad, form)
+                                : call_segment_reduce(grad, form.own, "sum");
+  };
+  return {saved.is_wanted[0] ? by_row(kept.matrix, kept.second) : Tensor(),
+          saved.is_wanted[1] ? by_row(kept.matrix.flipped(kept.cols), kept.first) : Tensor()};
 }
 
 Tensor record_sddmm(const Tensor& a, const Tensor& b, const Matrix& matrix, std::string_view op) {
-  return record<Sddmm>("csr_sddmm", {{"a", a}, {"b", b}}, a, b, matrix, op);
+  static constexpr Backward kBackward{"CsrSddmmBackward", sddmm_backward};
+  const bool is_dot = op == "dot";
+  Recording recording(kBackward, {a, b});
+  Tensor out = recording.outputs_of([&] { return call_sddmm(a, b, matrix, op); });
+  if (recording.has_tangent()) {
+    set_tangent(out, is_dot ? bilinear_tangent(call_sddmm, a, b, matrix, op)
+                            : call_sddmm(tangent_or_zeros(a), tangent_or_zeros(b), matrix, op));
+  }
+  if (recording.needs_backward()) {
+    Kept{is_dot ? a : Tensor(), is_dot ? b : Tensor(), matrix, op, b.sym_size(0)}.save(recording);
+  }
+  return out;
 }
 
 // Autocast mixes precisions. Features keep theirs, since a copy would cost what it saves.
-Tensor autocast_spmm(const Tensor& x, const OptionalTensor& values, const Matrix& matrix,
+Tensor autocast_spmm(const Tensor& x, const Tensor& values, const Matrix& matrix,
                      std::string_view reduce) {
   const c10::impl::ExcludeDispatchKeyGuard below(c10::autocast_dispatch_keyset);
-  const bool casts = values && values->is_floating_point() && x.is_floating_point();
-  return call_spmm(x, casts ? values->to(x.scalar_type()) : values, matrix, reduce);
+  const bool casts = values.defined() && values.is_floating_point() && x.is_floating_point();
+  return call_spmm(x, casts ? values.to(x.scalar_type()) : values, matrix, reduce);
 }
 
 Tensor autocast_sddmm(const Tensor& a, const Tensor& b, const Matrix& matrix, std::string_view op) {
@@ -296,26 +263,32 @@ Tensor autocast_sddmm(const Tensor& a, const Tensor& b, const Matrix& matrix, st
   return call_sddmm(a.to(wider), b.to(wider), matrix, op);
 }
 
-template <typename Second, auto... Functions>
-void define_matrix_op(torch::Library& library, const std::string& name,
-                      const std::string& operands) {
+// The batch becomes more heads.
+bool batch_sddmm(BatchedCall& call) {
+  return call.varies_only_in({"a", "b", "winners"}) &&
+         call.stack({"a", "b", "winners"}, 1).finish(1);
+}
+
+template <typename Second, auto Function, auto Autograd, auto Autocast>
+void define_matrix_op(torch::Library& library, const std::string& name, const std::string& operands,
+                      BatchingRule rule) {
   const std::string schema =
       name + "(Tensor indptr, Tensor indices, Tensor? edge_ids, " + operands +
       ", Tensor? t_indptr=None, Tensor? t_indices=None, Tensor? t_edge_ids=None, "
       "Tensor? winners=None, bool winners_by_col=False) -> Tensor";
-  define_op<with_schema<Second, Functions>...>(library, schema.c_str());
+  define_op<with_schema<Second, Function>>(library, schema, rule)
+      .template autograd<with_schema<Second, Autograd>>()
+      .template autocast<with_schema<Second, Autocast>>();
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_matrix_op<OptionalTensor, spmm, record_spmm, autocast_spmm>(
-      library, "csr_spmm", "Tensor x, Tensor? values=None, str reduce='sum'");
-  define_matrix_op<Tensor, sddmm, record_sddmm, autocast_sddmm>(library, "csr_sddmm",
-                                                                "Tensor a, Tensor b, str op='dot'");
-  define_op<winners>(library,
-                     "_winners(Tensor indptr, Tensor? indices, Tensor? edge_ids, Tensor x, "
-                     "Tensor? values, bool of_min) -> Tensor");
+      library, "csr_spmm", "Tensor x, Tensor? values=None, str reduce='sum'",
+      batch_weighted_reduction);
+  define_matrix_op<Tensor, sddmm, record_sddmm, autocast_sddmm>(
+      library, "csr_sddmm", "Tensor a, Tensor b, str op='dot'", batch_sddmm);
 }
 
 }  // namespace torch_ext::ops

@@ -31,7 +31,7 @@ namespace detail {
 template <typename Key>
 TORCH_EXT_HOST_DEVICE bool sorts_before(const Key& a, const Key& b) {
   if constexpr (std::is_floating_point_v<Accumulator<Key>>) {
-    return !__builtin_isnan(Accumulator<Key>{a}) && !(a >= b);
+    return !is_nan(Accumulator<Key>{a}) && !(a >= b);
   } else {
     return a < b;
   }

@@ -1,0 +1,92 @@
+// An entry as a message sees it on a CPU: all the features of one head, where they lie.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "engine/pass.h"
+#include "engine/tuning.h"
+#include "torch_ext/kernel/dispatch.h"
+
+namespace torch_ext::ops::cpu {
+
+// In several sums side by side, since the compiler may not reorder a single one.
+template <typename Float, typename Term>
+Float sum_of(int count, const Term& term) {
+  constexpr int kSums = 8;
+  Float sums[kSums] = {};
+  int i = 0;
+  for (; i + kSums <= count; i += kSums) {
+    for (int k = 0; k < kSums; ++k) sums[k] += term(i + k);
+  }
+  Float total = 0;
+  for (; i < count; ++i) total += term(i);
+  for (int k = 0; k < kSums / 2; ++k) sums[k] += sums[k + kSums / 2];
+  return total + ((sums[0] + sums[2]) + (sums[1] + sums[3]));
+}
+
+// A pass's sizes. Loops keep a copy, which stores cannot alias.
+struct Shape {
+  int64_t width;
+  int64_t heads;
+  int head_width;
+};
+
+// With OnlyPrefetches, a message's loads ask for the memory of a later entry.
+template <typename T, bool OnlyPrefetches = false>
+struct Entry {
+  Shape shape;
+  int64_t row;
+  int64_t source;
+  int64_t own_id;
+  int64_t head = 0;
+  Accumulator<T> own_weight = 1;
+
+  template <typename U>
+  const U* of_row(const U* x) const {
+    return x + row * shape.width + head * shape.head_width;
+  }
+  template <typename U>
+  const U* of_source(const U* x) const {
+    return features(x, source);
+  }
+  template <typename U>
+  const U* of_id(const U* x) const {
+    return features(x, own_id);
+  }
+
+  template <typename U>
+  U head_of_row(const U* x) const {
+    return x[row * shape.heads + head];
+  }
+  template <typename U>
+  U head_of_source(const U* x) const {
+    return x[source * shape.heads + head];
+  }
+  template <typename U>
+  U head_of_id(const U* x) const {
+    return x[own_id * shape.heads + head];
+  }
+
+  [[nodiscard]] Accumulator<T> weight() const { return own_weight; }
+  [[nodiscard]] uint32_t id() const { return static_cast<uint32_t>(own_id); }
+
+  template <typename TermsOf>
+  [[nodiscard]] Accumulator<T> sum_over_head(const TermsOf& terms_of) const {
+    return sum_of<Accumulator<T>>(shape.head_width, terms_of(*this));
+  }
+
+ private:
+  template <typename U>
+  const U* features(const U* x, int64_t index) const {
+    const U* first = x + index * shape.width + head * shape.head_width;
+    if constexpr (OnlyPrefetches) {
+      constexpr int64_t kLine = 64 / sizeof(U);
+      const int64_t end = std::min(shape.width, tuning::kCpuLinesAhead * kLine);
+      for (int64_t f = 0; f < end; f += kLine) __builtin_prefetch(first + f);
+    }
+    return first;
+  }
+};
+
+}  // namespace torch_ext::ops::cpu

@@ -1,0 +1,146 @@
+// An entry as a message sees it on a GPU: through one lane, which has N features of one head.
+#pragma once
+
+#include <cstdint>
+
+#include "core/warp.h"
+#include "engine/pass.h"
+#include "torch_ext/kernel/dispatch.h"
+
+namespace torch_ext::ops {
+
+// The rows of a contiguous matrix, from some element on. An address is one instruction.
+template <typename T>
+class RowsFrom {
+ public:
+  __device__ RowsFrom(T* first, int64_t width)
+      : first_(first), row_bytes_(static_cast<uint32_t>(width * sizeof(T))) {}
+
+  __device__ T* operator[](uint32_t row) const {
+    T* address = nullptr;
+    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes_), "l"(first_));
+    __builtin_assume(__isGlobal(address));
+    return address;
+  }
+
+ private:
+  T* first_;
+  uint32_t row_bytes_;
+};
+
+template <typename T, int N>
+struct Features {
+  Pack<T, N> pack;
+
+  TORCH_EXT_HOST_DEVICE const T& operator[](int f) const { return pack.at[f]; }
+};
+
+// What a message's loads do.
+enum class Access : uint8_t {
+  kLoad,
+  kLoadWithoutRow,  // in a reduction, which knows each entry's row only if the message asks
+  kPrefetch,
+};
+
+// What is the same for all of a lane's entries in a tile.
+struct LanePlace {
+  const Pass& pass;
+  uint32_t feature;
+  uint32_t head;
+  // An entry's row, source and id count from these.
+  int64_t first_row;
+  int64_t first_source;
+  int64_t first_id;
+  // The neighbouring lanes that share the head, for a message that sums over it.
+  int head_lanes = 1;
+};
+
+template <typename T, int N, Access Kind = Access::kLoad>
+class LaneEntry {
+ public:
+  __device__ LaneEntry(const LanePlace& place, unsigned row, uint32_t source, uint32_t id,
+                       Accumulator<T> weight = 1)
+      : place_(place), row_(row), source_(source), id_(id), weight_(weight) {}
+
+  template <typename U>
+  __device__ Features<U, N> of_row(const U* x) const {
+    return features(x, place_.first_row, row());
+  }
+  template <typename U>
+  __device__ Features<U, N> of_source(const U* x) const {
+    return features(x, place_.first_source, source_);
+  }
+  template <typename U>
+  __device__ Features<U, N> of_id(const U* x) const {
+    return features(x, place_.first_id, id_);
+  }
+
+  template <typename U>
+  __device__ U head_of_row(const U* x) const {
+    return of_head(x, place_.first_row, row());
+  }
+  template <typename U>
+  __device__ U head_of_source(const U* x) const {
+    return of_head(x, place_.first_source, source_);
+  }
+  template <typename U>
+  __device__ U head_of_id(const U* x) const {
+    return of_head(x, place_.first_id, id_);
+  }
+
+  [[nodiscard]] __device__ Accumulator<T> weight() const { return weight_; }
+  [[nodiscard]] __device__ uint32_t id() const {
+    return static_cast<uint32_t>(place_.first_id) + id_;
+  }
+
+  // The whole warp comes here together. Each warp that has part of a wide head sums all of it.
+  template <typename TermsOf>
+  __device__ Accumulator<T> sum_over_head(const TermsOf& terms_of) const {
+    const auto head_width = static_cast<int>(place_.pass.head_width);
+    const int lanes = place_.head_lanes;
+    Accumulator<T> sum = 0;
+    for (int first = (lane_id() & (lanes - 1)) * N; first < head_width; first += lanes * N) {
+      LanePlace there = place_;
+      there.feature = place_.head * head_width + first;
+      const auto terms = terms_of(LaneEntry(there, row_, source_, id_, weight_));
+      TORCH_EXT_UNROLL
+      for (int f = 0; f < N; ++f) sum += terms(f);
+    }
+    for (int distance = 1; distance < lanes; distance *= 2) {
+      sum += shuffle(sum, lane_id() ^ distance);
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] __device__ unsigned row() const {
+    static_assert(Kind != Access::kLoadWithoutRow, "the message must say kReadsRow");
+    return row_;
+  }
+
+  template <typename U>
+  __device__ Features<U, N> features(const U* x, int64_t first, uint32_t index) const {
+    const int64_t width = place_.pass.width;
+    const U* address = RowsFrom(x + first * width + place_.feature, width)[index];
+    if constexpr (Kind == Access::kPrefetch) {
+      prefetch_to_l1(address);
+      return {};
+    } else {
+      return {load_pack<U, N>(address)};
+    }
+  }
+
+  template <typename U>
+  __device__ U of_head(const U* x, int64_t first, uint32_t index) const {
+    const int64_t heads = place_.pass.heads;
+    return load_read_only(RowsFrom(x + first * heads + place_.head, heads)[index]);
+  }
+
+  LanePlace place_;
+  unsigned row_;
+  uint32_t source_;
+  uint32_t id_;
+  Accumulator<T> weight_;
+};
+
+}  // namespace torch_ext::ops

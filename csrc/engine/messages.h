@@ -1,0 +1,87 @@
+// What an entry contributes to a pass. A message is a small struct of pointers, with
+//
+//   Element                 the type of its tensors
+//   load(entry)             what it needs of the entry. A GPU starts a run of these at once.
+//   terms(entry, loaded)    a function from a feature's number to its term
+//
+// A GPU lane has a few features of a head and a CPU all of them, so features count from the first
+// of those. An `entry` offers
+//
+//   of_source(x), of_row(x), of_id(x)        its features in a [sources, rows or entries, width]
+//   head_of_source(x), head_of_row(x), ...   its head's number in a [..., heads]
+//   weight()                                 the same for the message's `weights`, or 1 if null
+//   id()
+//   sum_over_head(terms_of)                  in score(): the sum of terms_of(entry)(f) over the
+//   head
+//
+// A reducer with a Head also asks for score(entry, loaded). The dot pass asks for load_row(entry),
+// which it keeps while the row lasts and passes to terms() last. These cost a GPU time, so a
+// message that uses them says so:
+//
+//   kReadsRow        of_row or head_of_row, in a reduction
+//   kSumsOverHead    sum_over_head
+//
+// And kIsLean says that it only multiplies, which leaves registers for more warps.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/reducers.h"
+#include "torch_ext/kernel/dispatch.h"
+
+namespace torch_ext::ops {
+
+template <typename Message>
+concept ReadsRow = Message::kReadsRow;
+
+template <typename Message>
+concept SumsOverHead = Message::kSumsOverHead;
+
+template <typename Message>
+concept HasWeights = requires(Message message) { message.weights; };
+
+// For load() to return two things.
+template <typename First, typename Second>
+struct Both {
+  First first;
+  Second second;
+};
+
+template <typename First, typename Second>
+TORCH_EXT_HOST_DEVICE Both<First, Second> both(const First& first, const Second& second) {
+  return {first, second};
+}
+
+// weights[id, head] * x[source, f]
+template <typename T>
+struct WeightedSource {
+  using Element = T;
+  static constexpr bool kIsLean = true;
+
+  const T* x;
+  const T* weights;
+
+  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const { return entry.of_source(x); }
+  TORCH_EXT_HOST_DEVICE auto terms(const auto& entry, const auto& source) const {
+    return [source, weight = entry.weight()](int f) { return weight * source[f]; };
+  }
+};
+
+// by_source[source, f] + sign * by_row[row, f]
+template <typename T>
+struct SourcePlusRow {
+  using Element = T;
+
+  const T* by_source;
+  const T* by_row;
+  Accumulator<T> sign;
+
+  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const { return entry.of_source(by_source); }
+  TORCH_EXT_HOST_DEVICE auto terms(const auto& entry, const auto& source) const {
+    return [source, row = entry.of_row(by_row), factor = sign](int f) {
+      return source[f] + factor * row[f];
+    };
+  }
+};
+
+}  // namespace torch_ext::ops

@@ -1,0 +1,51 @@
+// Every number that the balanced passes are tuned by. The GPU's were chosen on an H100, by the
+// segment, softmax, spmm and sddmm benchmarks. Those marked * move the cuts, and so the low bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace torch_ext::ops::tuning {
+
+// clang-format off
+
+// On a GPU
+inline constexpr int kRun            =    8;  // * entries whose loads a lane has in flight
+inline constexpr int kWarpsPerBlock  =    4;  // * each has its own tile and marks in shared memory
+inline constexpr int kLongestSpan    = 2048;  // * two bytes of marks for each step
+inline constexpr int kShortestSpan   =   64;  // * a span costs a search and a cut
+inline constexpr unsigned kStrayBlocks = 256; //   that look for entries in no row
+
+// * Blocks to fit on an SM, which sets the registers that a kernel may have: about as few as it
+// takes not to spill. A lean kernel only multiplies and adds.
+struct Residency { size_t element_bytes; int one_feature; int lean_packs; int other_packs; };
+inline constexpr Residency kResidency[] = {
+    {              2,                    6,               4,              4},
+    {              4,                    6,               5,              4},
+    {              8,                    4,               4,              4},
+};
+
+// Joining cut rows, on both
+inline constexpr int64_t kBundle     =   64;  // * spans whose tails are merged in advance
+inline constexpr int kJoinBatch      =   16;  //   states whose loads are under way at once
+
+// On a CPU
+inline constexpr int64_t kCpuSpanBytes    = 1 << 18;  // * of features, to stay in L2
+inline constexpr int64_t kCpuShortestSpan =     256;  // *
+inline constexpr int64_t kCpuLongestSpan  =    4096;  // *
+inline constexpr int64_t kCpuJoinGrain    =    1024;  //   features that are worth a second thread
+inline constexpr int64_t kCpuAhead        =       8;  //   entries from a prefetch to its load
+inline constexpr int64_t kCpuLinesAhead   =       8;  //   of a row; the hardware fetches the rest
+
+// clang-format on
+
+template <typename T, int N>
+constexpr int blocks_per_sm(bool is_lean) {
+  for (const Residency& row : kResidency) {
+    if (row.element_bytes != sizeof(T)) continue;
+    return N == 1 ? row.one_feature : is_lean ? row.lean_packs : row.other_packs;
+  }
+  return 1;
+}
+
+}  // namespace torch_ext::ops::tuning

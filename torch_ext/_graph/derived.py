@@ -1,0 +1,54 @@
+"""The other forms of a CSR, each built on first use and then kept."""
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from torch import Tensor
+
+from torch_ext._graph.lazy import Lazy
+from torch_ext._graph.pattern import Pattern, last_self_loops, occupied
+
+if TYPE_CHECKING:
+    from torch_ext._graph.csr import CSR
+
+
+class Derived(NamedTuple):
+    transpose: "Lazy[CSR]"
+    as_stored: "Lazy[CSR]"
+    hashed_as_stored: "Lazy[CSR]"
+    # Listed as it is stored, and where each entry is among the original ones and then the loops.
+    with_self_loops: "Lazy[tuple[CSR, Tensor]]"
+    last_self_loops: Lazy[Tensor]
+    # What the samplers avoid, as (indptr, indices): without the diagonal, and with it.
+    occupied: tuple[Lazy[tuple[Tensor, Tensor]], ...]
+
+
+def give_derived(
+    csr: "CSR", transposed: Callable[[], Pattern] | None = None, known: "CSR | None" = None
+) -> "CSR":
+    """`transposed` gives the transpose's pattern without a sort. `known` is the transpose."""
+    # Nothing here may hold `csr`: a cycle would keep device memory until Python collects it.
+    pattern, census, itself, make = csr._pattern, csr._census, weakref.ref(csr), type(csr)
+
+    def transpose() -> "CSR":
+        made = make((transposed or pattern.transposed)(), census)
+        return give_derived(made, lambda: pattern, known=itself())
+
+    def with_self_loops() -> tuple["CSR", Tensor]:
+        looped = Pattern.of_edges(*pattern.coo(), pattern.shape, self_loops=True)
+        assert looped.order is not None
+        return give_derived(make(looped.as_stored())), looped.order
+
+    device = csr.device
+    as_stored = Lazy(lambda: give_derived(make(pattern.as_stored(), census)), device)
+    csr._derived = Derived(
+        Lazy(transpose, device, known),
+        as_stored,
+        Lazy(lambda: as_stored.value.with_hash_index(), device),
+        Lazy(with_self_loops, device),
+        Lazy(lambda: last_self_loops(*pattern.coo(), min(pattern.shape)), device),
+        tuple(Lazy(partial(occupied, pattern, census, loops), device) for loops in (False, True)),
+    )
+    return csr

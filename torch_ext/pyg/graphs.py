@@ -1,0 +1,122 @@
+"""From the graph that a layer is given to a sorted one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex, Index
+
+from torch_ext._graph.csr import CSR
+from torch_ext._graph.formats import Listing
+from torch_ext._graph.pattern import Pattern, last_self_loops
+from torch_ext.pyg.fallback import is_for_another_runtime
+
+
+def to_csr(edge_index: Tensor, size: int | tuple[int, int]) -> CSR:
+    """A graph to pass in place of `edge_index`, which the layers then sort only once.
+
+    `size` is the number of nodes, or PyG's (sources, targets). The targets become the rows.
+    """
+    sources, targets = size if isinstance(size, tuple | list) else (size, size)
+    source, target = _ends(edge_index)
+    return CSR._from(Listing("edges", target, source, (targets, sources)), "pyg.to_csr")
+
+
+def plain(tensor: Any) -> Tensor:
+    unwrapped: Tensor = tensor.as_tensor() if isinstance(tensor, (EdgeIndex, Index)) else tensor
+    return unwrapped
+
+
+def _ends(edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        raise ValueError(f"edge_index must have shape [2, edges], got {list(edge_index.shape)}")
+    if edge_index.dtype not in (torch.int32, torch.int64):
+        raise ValueError(f"edge_index must be int32 or int64, got {edge_index.dtype}")
+    return plain(edge_index)[0], plain(edge_index)[1]
+
+
+def _targets_and_sources(flow: str, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    first, second = _ends(edge_index)
+    return (second, first) if flow == "source_to_target" else (first, second)
+
+
+def is_sized_as_pyg_would(edge_index: Any, target: Tensor | None, size: Any) -> bool:
+    """False where an EdgeIndex and `size` disagree on the targets. PyG has its own rules there."""
+    if target is not None or size is None or not isinstance(edge_index, EdgeIndex):
+        return True
+    return bool(edge_index.sparse_size()[1] == size[1])
+
+
+def shape_for(
+    edge_index: Any, source: Tensor, target: Tensor | None, size: Any, self_loops: bool = False
+) -> tuple[int, int]:
+    """(targets, sources)"""
+    sources = source.shape[0]
+    targets: int | None = None if size is None else size[1]
+    if target is not None:
+        targets = target.shape[0]
+    elif targets is None and isinstance(edge_index, CSR):
+        targets = edge_index.shape[0]
+    elif targets is None and isinstance(edge_index, EdgeIndex):
+        targets = edge_index.sparse_size()[1]
+        # PyG then gives every source a loop, which makes it a target.
+        targets = max(targets, sources) if self_loops and targets is not None else targets
+    counts = (sources, sources if targets is None else targets)
+    if size is not None and any(
+        given is not None and given != count for given, count in zip(size, counts, strict=True)
+    ):
+        raise ValueError(f"size is {size}, but the features are for {counts} nodes")
+    return counts[1], counts[0]
+
+
+def messages(
+    flow: str, edge_index: Any, shape: tuple[int, int], self_loops: bool
+) -> tuple[CSR, Tensor | None]:
+    """The graph, listed as it is stored, so that per-message tensors need no permuting.
+
+    And where each message is among the edges and then the new loops, or None if that is its place.
+    """
+    if isinstance(edge_index, CSR):
+        csr = edge_index if flow == "source_to_target" else edge_index.T
+        if csr.shape != shape:
+            raise ValueError(
+                f"the CSR has {csr.shape[1]} sources and {csr.shape[0]} targets, and the layer was "
+                f"given {shape[1]} and {shape[0]}"
+            )
+        if not self_loops:
+            return csr._as_stored(), csr._pattern.order
+        derived = csr._with_caches()._derived
+        if derived is not None:
+            return derived.with_self_loops.value
+        pattern = Pattern.of_edges(*csr.coo(), shape, self_loops)
+    else:
+        pattern = Pattern.of_edges(*_targets_and_sources(flow, edge_index), shape, self_loops)
+    return CSR(pattern.as_stored()), pattern.order
+
+
+def old_self_loops(edge_index: Any, nodes: int) -> Tensor:
+    """For each node, the last edge that is a self loop of it, or -1."""
+    if not isinstance(edge_index, CSR):
+        return last_self_loops(*_ends(edge_index), nodes)
+    derived = edge_index._with_caches()._derived
+    if derived is None:
+        return last_self_loops(*edge_index.coo(), nodes)
+    return derived.last_self_loops.value
+
+
+def for_pyg(edge_index: Any) -> Any:
+    if not isinstance(edge_index, CSR):
+        # Given int32, PyG's own layers get wrong gradients on the CPU with torch 2.14.
+        is_narrow = type(edge_index) in (Tensor, EdgeIndex) and edge_index.dtype == torch.int32
+        return edge_index.long() if is_narrow and edge_index.layout == torch.strided else edge_index
+    if not is_for_another_runtime():
+        return torch.stack(edge_index.coo()[::-1])
+    indptr, indices, order, _ = edge_index._pattern
+    starts = indptr[1:].long()
+    steps = starts.new_zeros(indices.shape[0] + 1).scatter_add(0, starts, torch.ones_like(starts))
+    edges = torch.stack([indices.long(), steps.cumsum(0)[:-1]])
+    return edges if order is None else edges.scatter(1, order.long().expand(2, -1), edges)
+
+
+def size_for_pyg(edge_index: Any, size: Any) -> Any:
+    return edge_index.shape[::-1] if size is None and isinstance(edge_index, CSR) else size
