@@ -17,7 +17,7 @@ Tensor wide_enough(const Tensor& keys, const c10::SymInt& size) {
 }  // namespace
 
 Tensor call_index_to_ptr(const Tensor& index, const c10::SymInt& num_rows) {
-  static const auto op = find_op<OffsetOp>("torch_ext::index_to_ptr");
+  static const auto op = find_op<OffsetOp>("torch_ext::_trusted_index_to_ptr");
   return op.call(wide_enough(index, num_rows + 1), num_rows);
 }
 

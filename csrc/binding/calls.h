@@ -8,7 +8,7 @@
 
 namespace torch_ext::ops {
 
-// These two answer in int64 where int32 could not.
+// These two answer in int64 where int32 could not. The first trusts that the ids ascend.
 at::Tensor call_index_to_ptr(const at::Tensor& index, const c10::SymInt& num_rows);
 at::Tensor call_ptr_to_index(const at::Tensor& indptr, const c10::SymInt& size);
 

@@ -27,6 +27,9 @@ inline Range piece_of(const Range& row, const Span& span) {
   return {std::max(row.begin, span.begin.entry), std::min(row.end, span.end.entry)};
 }
 
+// Loops for the first two are compiled apart: on narrow rows, setting one up is most of its cost.
+enum class Rows : uint8_t { kOneFeature, kOneHead, kAny };
+
 // A message, and what it needs of a pass. Loops keep a copy, which stores cannot alias.
 template <typename Message>
 struct Reader {
@@ -42,12 +45,13 @@ struct Reader {
         shape{pass.width, pass.heads, static_cast<int>(pass.head_width)} {}
 
   // Calls visit(entry) on each head of each of these entries of a row.
-  template <bool IsScalar = false, typename Visit>
+  template <Rows Kind, typename Visit>
   void for_each(int64_t row, const Range& piece, const Visit& visit) const {
-    // Setting up a vector loop costs more than one element does.
-    const Shape own = IsScalar ? Shape{1, 1, 1} : shape;
+    const Shape own = Kind == Rows::kOneFeature ? Shape{1, 1, 1}
+                      : Kind == Rows::kOneHead  ? Shape{shape.head_width, 1, shape.head_width}
+                                                : shape;
     for (int64_t position = piece.begin; position < piece.end; ++position) {
-      if constexpr (!IsScalar) prefetch(row, position + tuning::kCpuAhead);
+      if constexpr (Kind != Rows::kOneFeature) prefetch(row, position + tuning::kCpuAhead);
       Entry<T> entry{own, row, entries.source(position), entries.id(position)};
       for (; entry.head < own.heads; ++entry.head) {
         if constexpr (HasWeights<Message>) {
@@ -58,11 +62,11 @@ struct Reader {
     }
   }
 
-  template <bool IsScalar = false, typename Visit>
+  template <Rows Kind, typename Visit>
   void for_each_in_span(int64_t index, const Visit& visit) const {
     const Span span = find_span(entries, index);
     for (int64_t row = span.begin.row; row <= span.end.row && row < entries.offsets.rows; ++row) {
-      for_each<IsScalar>(row, piece_of(entries.offsets.of(row), span), visit);
+      for_each<Kind>(row, piece_of(entries.offsets.of(row), span), visit);
     }
   }
 
@@ -91,14 +95,20 @@ void fold(const Reader<Message>& reader, const Reducer reducer, int64_t row, con
   };
   auto only = Partial<Reducer>::identity();
   if (reader.shape.width == 1) {
-    reader.template for_each<true>(row, piece, [&](const auto& entry) { add(entry, &only); });
+    reader.template for_each<Rows::kOneFeature>(row, piece,
+                                                [&](const auto& entry) { add(entry, &only); });
     *cells = only;
     return;
   }
   std::fill_n(cells, reader.shape.width, only);
-  reader.for_each(row, piece, [&](const auto& entry) {
+  const auto add_to_head = [&](const auto& entry) {
     add(entry, cells + entry.head * entry.shape.head_width);
-  });
+  };
+  if (reader.shape.heads == 1) {
+    reader.template for_each<Rows::kOneHead>(row, piece, add_to_head);
+  } else {
+    reader.template for_each<Rows::kAny>(row, piece, add_to_head);
+  }
 }
 
 template <typename Message, typename Reducer>
@@ -158,9 +168,11 @@ struct Engine {
         for (int f = 0; f < entry.shape.head_width; ++f) own[f] = static_cast<T>(terms(f));
       };
       if (pass.width == 1) {
-        reader.template for_each_in_span<true>(span, write);
+        reader.template for_each_in_span<Rows::kOneFeature>(span, write);
+      } else if (pass.heads == 1) {
+        reader.template for_each_in_span<Rows::kOneHead>(span, write);
       } else {
-        reader.for_each_in_span(span, write);
+        reader.template for_each_in_span<Rows::kAny>(span, write);
       }
     });
     zero_strays(pass.entries, pass.width, out);
@@ -172,7 +184,7 @@ struct Engine {
     for_each_span(pass, [&](int64_t span) {
       const Reader<Message> reader(message, pass);
       const Message& own = reader.message;
-      reader.for_each_in_span(span, [&own, out](const Entry<T>& entry) {
+      reader.template for_each_in_span<Rows::kAny>(span, [&own, out](const Entry<T>& entry) {
         const auto terms = own.terms(entry, own.load(entry), own.load_row(entry));
         out[entry.own_id * entry.shape.heads + entry.head] =
             static_cast<T>(sum_of<Accumulator<T>>(entry.shape.head_width, terms));

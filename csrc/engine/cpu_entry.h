@@ -84,6 +84,8 @@ struct Entry {
       constexpr int64_t kLine = 64 / sizeof(U);
       const int64_t end = std::min(shape.width, tuning::kCpuLinesAhead * kLine);
       for (int64_t f = 0; f < end; f += kLine) __builtin_prefetch(first + f);
+      // GCC takes a function that only prefetches for one without effects, and drops its call.
+      asm volatile("");
     }
     return first;
   }

@@ -116,8 +116,8 @@ def test_broken_offsets_and_indices(op, device):
 
 
 @pytest.mark.parametrize("rows", [1000, 100_000])
-def test_many_broken_ids(rows, device):
-    (op,) = (op for op in OPS if op.name == "index_to_ptr")
+@each_of(op for op in OPS if op.name.endswith("index_to_ptr"))
+def test_many_broken_ids(op, rows, device):
     ids = torch.randint(rows, (2**20 + 77,))
     for changed in [ids, ids.sort().values - 3, ids.sort().values + 3, (ids - 9) * 2**40]:
         assert_survives(op, Call(changed, rows), device)

@@ -118,12 +118,15 @@ def negative_cols_bad():
 
 
 ROWS = [
-    Op(
-        "index_to_ptr",
-        references.index_to_ptr,
-        lambda n: Call(torch.randint(n, (3 * n,)).sort().values, n),
-        index_samples,
-        index_bad,
+    *(
+        Op(
+            name,
+            references.index_to_ptr,
+            lambda n: Call(torch.randint(n, (3 * n,)).sort().values, n),
+            index_samples,
+            index_bad,
+        )
+        for name in ["index_to_ptr", "_trusted_index_to_ptr"]
     ),
     Op(
         "ptr_to_index",

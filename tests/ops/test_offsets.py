@@ -32,6 +32,7 @@ def test_rows_of_any_length(name, dtype, device):
     index = torch.repeat_interleave(lengths).to(dtype)
     indptr = references.index_to_ptr(index, len(lengths))
     assert_same(torch_ext.index_to_ptr(index.to(device), len(lengths)), indptr)
+    assert_same(torch.ops.torch_ext._trusted_index_to_ptr(index.to(device), len(lengths)), indptr)
     assert_same(torch_ext.ptr_to_index(indptr.to(device), len(index)), index)
 
 
@@ -77,6 +78,7 @@ def test_enough_entries_for_the_longest_tiles(rows, dtype):
     index = (torch.rand(40_000_003, device="cuda") ** 3 * (rows - 1)).to(dtype).sort().values
     indptr = torch.searchsorted(index, torch.arange(rows + 1, device="cuda").to(dtype)).to(dtype)
     assert torch_ext.index_to_ptr(index, rows).equal(indptr)
+    assert torch.ops.torch_ext._trusted_index_to_ptr(index, rows).equal(indptr)
     assert torch_ext.ptr_to_index(indptr, len(index)).equal(index)
 
 

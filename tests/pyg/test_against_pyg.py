@@ -96,15 +96,19 @@ def draw_graph(chooser, size):
 def test_any_layer_gives_what_pygs_does(name, batch, device):
     compared = fused = 0
     for seed in range(50 * batch, 50 * batch + 50):
-        torch.manual_seed(seed)
-        outcome = compare_one(name, random.Random(seed), device)
+        outcome = compare_one(name, seed, "cpu")
+        # On a GPU, what PyG refuses would be a device assert.
+        if outcome is not None and device != "cpu":
+            outcome = compare_one(name, seed, device)
         compared, fused = compared + (outcome is not None), fused + bool(outcome)
     assert compared >= 35
     assert 5 <= fused < compared
 
 
-def compare_one(name, chooser, device):
+def compare_one(name, seed, device):
     """Whether ours was fused, or None if PyG refuses what was drawn."""
+    torch.manual_seed(seed)
+    chooser = random.Random(seed)
     options = {key: chooser.choice(some) for key, some in (OPTIONS[name] | SHARED_OPTIONS).items()}
     kinds = ["subclass", "attribute", "bound method", "hook", "aggregator hook"]
     kind = chooser.choice([*kinds, "aggregator method", "removed hook", *[None] * 8])

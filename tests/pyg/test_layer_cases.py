@@ -210,7 +210,9 @@ def run_in_onnx(module, example, inputs, **options):
 def test_onnx_export(name):
     layer = getattr(pyg, name)(5, 4) if name in LAYERS else nn.GraphConv(5, 4, pyg.Aggregation())
     # PyG's own GATConv exports only with fixed sizes.
-    other, sizes = (problem(30, 200), None) if name == "GATConv" else (problem(50, 77), free_sizes())
+    other, sizes = (
+        (problem(30, 200), None) if name == "GATConv" else (problem(50, 77), free_sizes())
+    )
     actual = run_in_onnx(layer, problem(30, 200), other, dynamic_shapes=sizes)
     torch.testing.assert_close(actual, layer(*other))
 

@@ -2,7 +2,8 @@
 
 There are three kinds of source. GPU kernels are the .cu files, and CPU kernels the cpu.cpp files:
 neither sees PyTorch, so their objects serve every version of it. The rest is glue, which spends
-its time parsing PyTorch's headers and little on running. So it gets a precompiled header and -O1.
+its time parsing PyTorch's headers and little on running. So it gets a precompiled header, and -O2:
+-O1 would add a tenth to the host time of a call.
 """
 
 import os
@@ -104,7 +105,7 @@ def _ninja_lines(target: Target, work: Path) -> Iterator[str]:
     extra = shlex.split(os.environ.get("TORCH_EXT_CXXFLAGS", ""))
     cxx = [*compiler, "-std=c++20", *_SHARED]
     # Without -fopenmp, at::parallel_for silently runs on one thread.
-    glue = [*cxx, "-O1", "-fopenmp", _FEWER_COLLECTIONS, *include_flags(toolkit), *extra]
+    glue = [*cxx, "-O2", "-fopenmp", _FEWER_COLLECTIONS, *include_flags(toolkit), *extra]
     # Objects that were made for one torch are never linked for another.
     glue_folder = re.sub(r"[^\w.+]+", "-", f"{target.torch} {'cuda' if toolkit else 'cpu'}")
 

@@ -41,6 +41,13 @@ class Chunks {
             static_cast<int64_t>(lesser(start_of(first_ + spanned_) - 1, count_))};
   }
 
+  // Whether some chunk of those is one key repeated, which a bisection skips.
+  [[nodiscard]] __device__ bool has_flat_chunk() const {
+    const bool is_near = lane_id() > first_ && lane_id() < first_ + spanned_;
+    const Index previous = shuffle(sample_, lane_id() - 1);
+    return __any_sync(kAllLanes, is_near && previous == sample_) != 0;
+  }
+
   // The number of keys below each value. The searches run side by side.
   template <int N>
   [[nodiscard]] __device__ Pack<Position, N> count_below(const Pack<Index, N>& values) const {

@@ -1,6 +1,6 @@
 // A warp takes consecutive outputs and narrows the keys down to theirs, so neither a long row nor
 // many empty ones cost extra. It then bisects those keys, or reads them all if they are few.
-// Many ids take the way of sweep.h instead.
+// Many ids that have to be checked take the way of sweep.h instead.
 #include "ops/offsets/kernel.h"
 
 #include "ops/offsets/chunks.h"
@@ -127,7 +127,15 @@ __global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, int per_w
     if (near.size() == 0) {
       fill_with<Index>(args, outputs, near.begin);
     } else if constexpr (Kind == CountArgs::Keys::kRowIds) {
-      count_by_bisection<2>(args, outputs, chunks);
+      // Among even rows that are fairly short, the searches touch most sectors more than once.
+      // With two under way in each lane, L2 would not hold them in between.
+      const bool is_fairly_short =
+          near.size() >= 4 * outputs.size() && near.size() <= 1024 * outputs.size();
+      if (is_fairly_short && !chunks.has_flat_chunk()) {
+        count_by_bisection<1>(args, outputs, chunks);
+      } else {
+        count_by_bisection<2>(args, outputs, chunks);
+      }
     } else if (near.size() <= kMostKeysRead) {
       __shared__ Pack<uint32_t, kMostPerWarp> marks[kBlock / kLanes];
       count_by_marks<Index>(args, outputs, near, marks[threadIdx.x / kLanes].at);
@@ -137,7 +145,7 @@ __global__ void __launch_bounds__(kBlock) count_kernel(CountArgs args, int per_w
     }
   }
   TORCH_EXT_UNROLL_BY(1)
-  for (const int64_t i : grid_stride(args.key_count)) args.check_key<Index>(i);
+  for (const int64_t i : grid_stride(args.keys_to_check())) args.check_key<Index>(i);
 }
 
 // Enough outputs to repay the narrowing, but not so many that their keys are no longer few.
@@ -158,13 +166,15 @@ int outputs_per_warp(const CountArgs& args) {
 template <typename Index>
 void count(const CountArgs& args, StreamHandle stream) {
   using Keys = CountArgs::Keys;
-  if (args.kind == Keys::kRowIds && args.key_count > greater(kFewIds, args.out_count)) {
-    launch(sweep_kernel<Index>, SweepTiles<Index>::policy(args.key_count + 1), stream, args);
+  if (args.kind == Keys::kRowIds && args.keys_to_check() > greater(kFewIds, args.out_count)) {
+    launch(sweep_kernel<Index>,
+           SweepTiles<Index>::policy(args.key_count + 1).block_range(kSweepBlock, kSweepBlock),
+           stream, args);
     return;
   }
   const int per_warp = outputs_per_warp(args);
   const int64_t threads =
-      greater(ceil_div(args.out_count, per_warp) * kLanes, ceil_div(args.key_count, 2));
+      greater(ceil_div(args.out_count, per_warp) * kLanes, ceil_div(args.keys_to_check(), 2));
   launch(args.kind == Keys::kRowIds ? count_kernel<Index, Keys::kRowIds>
                                     : count_kernel<Index, Keys::kOffsets>,
          Vectorized(threads).block_range(kBlock, kBlock), stream, args, per_warp);

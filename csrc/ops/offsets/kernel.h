@@ -19,6 +19,13 @@ struct CountArgs {
   int64_t key_count;
   void* out;
   int64_t out_count;
+  // Whether the keys are known to be good, so that a GPU need not read them all. If they are not,
+  // it still stays in bounds.
+  bool are_trusted;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t keys_to_check() const {
+    return are_trusted ? 0 : key_count;
+  }
 
   // Output i counts the keys below this: the ids below row i, or the offsets up to entry i.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t limit(int64_t i) const {

@@ -15,7 +15,9 @@ using SweepTiles = Tiles<64 / sizeof(Index)>;
 // An aligned block of this many rows that all start at one place is a gap.
 inline constexpr int kGapRows = 1024;
 // A step over more rows than this is written by the whole warp.
-inline constexpr int kRowsForOneLane = 4;
+inline constexpr int kRowsForOneLane = 8;
+inline constexpr int kSweepBlock = 128;
+inline constexpr int kSweepBlocksPerSm = 8;
 
 template <typename Index>
 __device__ void start_rows_together(Index* out, int64_t first_row, int64_t end_row, int64_t start) {
@@ -37,62 +39,70 @@ __device__ void fill_gaps(const CountArgs& args) {
   }
 }
 
-// The rows after `previous` and up to `id` start at entry `start`. The whole warp comes here.
+// Bit k says that the lane's k-th id of the tile differs from the one before it.
 template <typename Index>
-__device__ __noinline__ void start_many_rows(Index* out, Index previous, Index id, int64_t start,
-                                             unsigned owners) {
-  for (; owners != 0; owners &= owners - 1) {
-    const int owner = trailing_zeros(owners);
-    const int64_t first = int64_t{shuffle(previous, owner)} + 1;
-    const int64_t end = int64_t{shuffle(id, owner)} + 1;
-    const int64_t gaps_begin = lesser(ceil_div(first, kGapRows) * kGapRows, end);
-    const int64_t gaps_end = greater(end / kGapRows * kGapRows, gaps_begin);
-    start_rows_together(out, first, gaps_begin, shuffle(start, owner));
-    start_rows_together(out, gaps_end, end, shuffle(start, owner));
+__device__ unsigned steps_in_tile(const Index* tile) {
+  constexpr int kPerLane = SweepTiles<Index>::kItems / kLanes;
+  Index ids[kPerLane + 1];
+  ids[0] = load_read_only(tile - 1);
+  TORCH_EXT_UNROLL
+  for (int k = 0; k < kPerLane; ++k) ids[k + 1] = load_read_only(tile + k * kLanes + lane_id());
+  unsigned steps = 0;
+  TORCH_EXT_UNROLL
+  for (int k = 0; k < kPerLane; ++k) {
+    const Index previous = shuffle(lane_id() == kLanes - 1 ? ids[k] : ids[k + 1], lane_id() - 1);
+    steps |= (previous != ids[k + 1] ? 1U : 0U) << k;
+  }
+  return steps;
+}
+
+// The rows that start at entry i, if it is in range and ascends. There is a step from row -1 to the
+// first id, and one from the last id to the number of rows.
+template <typename Index>
+__device__ Range rows_starting_at(const CountArgs& args, int64_t i) {
+  const auto* ids = static_cast<const Index*>(args.keys);
+  const bool is_id = i < args.key_count;
+  const int64_t previous = i > 0 ? load_read_only(ids + i - 1) : -1;
+  const int64_t id = is_id ? load_read_only(ids + i) : args.out_count - 1;
+  if (previous >= -1 && previous <= id && (!is_id || args.is_in_range(id)))
+    return {previous + 1, id + 1};
+  if (is_id) args.check_key<Index>(i);
+  return {};
+}
+
+// Each lane has some rows, or none. It writes a few itself, and the warp takes the rest in turn.
+template <typename Index>
+__device__ void start_rows(Index* out, const Range& rows, int64_t start) {
+  const bool are_many = rows.size() > kRowsForOneLane;
+  TORCH_EXT_UNROLL_BY(1)
+  for (int64_t row = rows.begin; !are_many && row < rows.end; ++row) {
+    out[row] = static_cast<Index>(start);
+  }
+  for (unsigned owners = __ballot_sync(kAllLanes, are_many); owners != 0; owners &= owners - 1) {
+    const auto [begin, end] = shuffle(rows, trailing_zeros(owners));
+    const int64_t shared_start = shuffle(start, trailing_zeros(owners));
+    const int64_t gaps_begin = lesser((begin + kGapRows - 1) & -kGapRows, end);
+    start_rows_together(out, begin, gaps_begin, shared_start);
+    start_rows_together(out, greater(end & -kGapRows, gaps_begin), end, shared_start);
   }
 }
 
 template <typename Index>
-__global__ void sweep_kernel(TORCH_EXT_GRID_CONSTANT const CountArgs args) {
-  constexpr int kPerLane = SweepTiles<Index>::kItems / kLanes;
-  auto* out = static_cast<Index*>(args.out);
-  const auto rows = static_cast<Index>(args.out_count - 1);
+__global__ void __launch_bounds__(kSweepBlock, kSweepBlocksPerSm)
+    sweep_kernel(TORCH_EXT_GRID_CONSTANT const CountArgs args) {
+  constexpr int kItems = SweepTiles<Index>::kItems;
   fill_gaps<Index>(args);
-  // There is a step from row -1 to the first id, and one from the last to the number of rows.
   for (const int64_t tile : SweepTiles<Index>::of_warp(args.key_count + 1)) {
-    const Index* own = static_cast<const Index*>(args.keys) + tile + lane_id();
-    const auto left = static_cast<int>(lesser<int64_t>(args.key_count - tile, kPerLane * kLanes));
-    Index ids[kPerLane + 1];
-    ids[0] = tile == 0 ? -1 : load_read_only(own - lane_id() - 1);
-    TORCH_EXT_UNROLL
-    for (int k = 0; k < kPerLane; ++k) {
-      ids[k + 1] = k * kLanes < left - lane_id() ? load_streaming(own + k * kLanes) : rows;
+    // At the two ends, every place is looked at.
+    unsigned steps = (1U << (kItems / kLanes)) - 1;
+    if (tile > 0 && tile + kItems <= args.key_count) {
+      steps = steps_in_tile(static_cast<const Index*>(args.keys) + tile);
     }
-    bool is_suspect = false;
-    TORCH_EXT_UNROLL
-    for (int k = 0; k < kPerLane; ++k) {
-      const Index id = ids[k + 1];
-      const Index previous = shuffle(lane_id() == kLanes - 1 ? ids[k] : id, lane_id() - 1);
-      if (!__any_sync(kAllLanes, id != previous)) continue;
-      const bool is_safe = previous >= -1 && previous <= id && id <= rows;
-      is_suspect |= !is_safe;
-      const Index step = is_safe ? id - previous : 0;
-      const int64_t start = tile + (k * kLanes + lane_id());
-      if (step > 0) out[id] = static_cast<Index>(start);
-      if (!__any_sync(kAllLanes, step > 1)) continue;
-      TORCH_EXT_UNROLL
-      for (int back = 1; back < kRowsForOneLane; ++back) {
-        if (back < step) out[id - back] = static_cast<Index>(start);
-      }
-      const unsigned owners = __ballot_sync(kAllLanes, step > kRowsForOneLane);
-      if (owners != 0) start_many_rows(out, previous, id, start, owners);
-    }
-    // If the ids ascend, the two ends vouch for the range of the rest.
-    if (__any_sync(kAllLanes, is_suspect) || tile == 0 || left < kPerLane * kLanes) {
-      TORCH_EXT_UNROLL_BY(1)
-      for (int i = lane_id() - (tile > 0 ? 1 : 0); i < left; i += kLanes) {
-        args.check_key<Index>(tile + i);
-      }
+    for (; __any_sync(kAllLanes, steps != 0); steps &= steps - 1) {
+      const int64_t i =
+          steps != 0 ? tile + (trailing_zeros(steps) * kLanes + lane_id()) : INT64_MAX;
+      const Range rows = i <= args.key_count ? rows_starting_at<Index>(args, i) : Range{};
+      start_rows(static_cast<Index*>(args.out), rows, i);
     }
   }
 }

@@ -2,6 +2,7 @@
 // keys' own type, and a search counts the keys that are <= it. NaN keys never are: they sort last.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -14,6 +15,29 @@ namespace torch_ext::ops {
 // The register type in which keys are compared.
 template <typename Key>
 using Comparable = decltype(+Accumulator<Key>{});
+
+// A double that has as many floats below it as the value, or as many up to it unless `strict`. Only
+// a 64-bit integer has to be rounded for that.
+template <typename Value>
+TORCH_EXT_HOST_DEVICE double as_double(Value value, [[maybe_unused]] bool strict) {
+  if constexpr (!std::is_integral_v<Value> || sizeof(Value) < 8) {
+    return static_cast<double>(value);
+  } else {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_signed_v<Value>) {
+      return strict ? __ll2double_ru(value) : __ll2double_rd(value);
+    } else {
+      return strict ? __ull2double_ru(value) : __ull2double_rd(value);
+    }
+#else
+    const auto nearest = static_cast<double>(value);
+    if (std::abs(nearest) < 0x1p53) return nearest;
+    const auto error = static_cast<__int128_t>(nearest) - value;
+    if (strict ? error >= 0 : error <= 0) return nearest;
+    return std::nextafter(nearest, strict ? HUGE_VAL : -HUGE_VAL);
+#endif
+  }
+}
 
 template <typename T>
 struct Probe {
@@ -44,24 +68,10 @@ struct Probe {
     return of(converted, back > value || (strict && !(back < value)));
   }
 
-  // The same for a 64-bit integer, which a double may not hold.
-  template <typename Whole>
-  TORCH_EXT_HOST_DEVICE static Probe of_any(Whole value, bool strict) {
-    if constexpr (kIsFloat) {
-      // No T lies between the value and its conversion.
-      const auto converted = static_cast<T>(value);
-      constexpr T kPastWhole =
-          static_cast<T>(uint64_t{1} << 63) * (std::is_signed_v<Whole> ? 1 : 2);
-      if (converted >= kPastWhole) return of(converted, true);
-      const auto back = static_cast<Whole>(converted);
-      return of(converted, back > value || (strict && back == value));
-    } else {
-      if constexpr (std::is_signed_v<Whole>) {
-        if (value < static_cast<int64_t>(kLowest)) return {kLowest, true};
-      }
-      if (value > 0 && static_cast<uint64_t>(value) > kHighest) return {kHighest, false};
-      return of(static_cast<T>(value), strict);
-    }
+  // For 64-bit keys, and a 64-bit value that is signed where they are not, or the other way round.
+  TORCH_EXT_HOST_DEVICE static Probe of_other_sign(T bits, bool strict) {
+    if (bits >> 63 == 0) return of(bits, strict);
+    return std::is_signed_v<T> ? Probe{kHighest, false} : Probe{kLowest, true};
   }
 
   TORCH_EXT_HOST_DEVICE static int64_t off_scale_answer(int64_t length) {

@@ -9,50 +9,35 @@
 
 namespace torch_ext::ops {
 
-// The values of the N queries first, first + Spacing, ..., as probes among keys that compare as
-// Limit.
+// The probes of the N values first, first + Spacing, ..., whose dtype is not the keys'. Inline on a
+// GPU, where a call would cost every kernel registers.
 template <typename Limit, int N, int64_t Spacing>
-struct Values {
-  using Probes = Pack<Probe<Limit>, N>;
-
-  template <typename Value, typename Wide>
-  TORCH_EXT_HOST_DEVICE static Pack<Wide, N> load_values(const SearchArgs& args, int64_t first) {
-    const Value* source = static_cast<const Value*>(args.values) + first;
-    Pack<Wide, N> values;
+#ifndef TORCH_EXT_DEVICE_PASS
+__attribute__((noinline))
+#endif
+TORCH_EXT_HOST_DEVICE void convert_values(const SearchArgs& args, int64_t first, bool strict,
+                                          Probe<Limit> (&probes)[N]) {
+  if constexpr (std::is_integral_v<Limit> && sizeof(Limit) == 8) {
+    if (args.value_dtype == DType::kInt64 || args.value_dtype == DType::kUInt64) {
+      const Limit* source = static_cast<const Limit*>(args.values) + first;
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q)
+        probes[q] = Probe<Limit>::of_other_sign(source[q * Spacing], strict);
+      return;
+    }
+  }
+  double values[N] = {};
+  const auto load = [&](const auto* source) {
     TORCH_EXT_UNROLL
     for (int q = 0; q < N; ++q)
-      values.at[q] = static_cast<Wide>(load_streaming(source + q * Spacing));
-    return values;
+      values[q] = as_double(load_streaming(source + first + q * Spacing), strict);
+  };
+  switch (args.value_dtype) {
+    TORCH_EXT_DETAIL_ANY_CASES(Value, load(static_cast<const Value*>(args.values)))
   }
-
-  template <typename Wide>
-  TORCH_EXT_HOST_DEVICE static Probes probes_of(const Pack<Wide, N>& values, bool strict) {
-    Probes probes;
-    TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) probes.at[q] = Probe<Limit>::of_any(values.at[q], strict);
-    return probes;
-  }
-
-  // For values of another dtype than the keys'. On a GPU a call would cost every kernel registers.
-#ifndef TORCH_EXT_DEVICE_PASS
-  __attribute__((noinline))
-#endif
-  TORCH_EXT_HOST_DEVICE static Probes converted(const SearchArgs& args, int64_t first,
-                                                bool strict) {
-    if (args.value_dtype == DType::kInt64) {
-      return probes_of(load_values<int64_t, int64_t>(args, first), strict);
-    }
-    if (args.value_dtype == DType::kUInt64) {
-      return probes_of(load_values<uint64_t, uint64_t>(args, first), strict);
-    }
-    // A double holds every value of the rest.
-    Pack<double, N> values{};
-    switch (args.value_dtype) {
-      TORCH_EXT_DETAIL_ANY_CASES(Value, values = load_values<Value, double>(args, first))
-    }
-    return probes_of(values, strict);
-  }
-};
+  TORCH_EXT_UNROLL
+  for (int q = 0; q < N; ++q) probes[q] = Probe<Limit>::of_any(values[q], strict);
+}
 
 // The N queries first, first + Spacing, ... that one thread answers side by side, so that their
 // loads overlap.
@@ -141,18 +126,19 @@ class Queries {
 
  private:
   using Limit = Comparable<Key>;
-  using Own = Values<Limit, N, Spacing>;
 
   TORCH_EXT_HOST_DEVICE void load_probes(bool strict) {
     if (args_.value_dtype == args_.key_dtype) {
-      const auto values = Own::template load_values<Key, Limit>(args_, first_);
+      const Key* source = static_cast<const Key*>(args_.values) + first_;
+      Limit values[N];
       TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of(values.at[q], strict);
+      for (int q = 0; q < N; ++q)
+        values[q] = static_cast<Limit>(load_streaming(source + q * Spacing));
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of(values[q], strict);
       return;
     }
-    const auto probes = Own::converted(args_, first_, strict);
-    TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q) probes_[q] = probes.at[q];
+    convert_values<Limit, N, Spacing>(args_, first_, strict, probes_);
   }
 
   template <typename RowOf>
