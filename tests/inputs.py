@@ -149,3 +149,11 @@ def largest_allocation(run):
         run()
     events = profile.profiler.kineto_results.events()
     return max(event.nbytes() for event in events if event.name() == "[memory]")
+
+
+def ops_called(run):
+    """The names of our ops that it calls, compiled code included."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        run()
+    names = (event.name.partition("::") for event in profile.events())
+    return [name for space, _, name in names if space == "torch_ext"]

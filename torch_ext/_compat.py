@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,14 @@ __all__ = ["pytree"]
 _MODES = torch._C._TorchDispatchModeKey
 
 
+def _have_no_values(tensors: tuple[Any, ...]) -> bool:
+    return any(
+        isinstance(tensor, FakeTensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        for tensor in tensors
+        if isinstance(tensor, Tensor)
+    )
+
+
 def is_traced(*tensors: Any) -> bool:
     """Whether the tensors' values are out of reach, or what is made of them ends with a trace."""
     return (
@@ -23,12 +31,7 @@ def is_traced(*tensors: Any) -> bool:
         or torch._C._get_dispatch_mode(_MODES.FAKE) is not None
         or torch._C._get_dispatch_mode(_MODES.PROXY) is not None
         or torch._ops._get_dispatch_mode_pre_dispatch(_MODES.PROXY) is not None
-        or any(
-            isinstance(tensor, FakeTensor)
-            or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-            for tensor in tensors
-            if isinstance(tensor, Tensor)
-        )
+        or _have_no_values(tensors)
     )
 
 
@@ -37,6 +40,23 @@ def plain_tensors() -> Iterator[None]:
     """What is kept must not be torch.export's fake, torch.func's wrapper or an inference tensor."""
     with _disable_current_modes(), torch._C._DisableFuncTorch(), torch.inference_mode(False):
         yield
+
+
+@contextmanager
+def _unseen_by_jit_trace() -> Iterator[None]:
+    tracer = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        with plain_tensors():
+            yield
+    finally:
+        torch._C._set_tracing_state(tracer)  # type: ignore[attr-defined]
+
+
+def outside_any_trace(*tensors: Tensor) -> AbstractContextManager[None]:
+    """For making what is kept from tensors that were kept, if they can be reached from outside."""
+    is_inside = torch.compiler.is_dynamo_compiling() or _have_no_values(tensors)
+    return nullcontext() if is_inside else _unseen_by_jit_trace()
 
 
 @functools.cache

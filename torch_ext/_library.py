@@ -7,7 +7,7 @@ import torch
 
 from torch_ext import _compat
 from torch_ext._build.library import compile_kernels, find_or_build
-from torch_ext._build.target import SOURCES, BuildError
+from torch_ext._build.target import SOURCES, BuildError, Target
 
 try:
     _PATH = find_or_build()
@@ -24,9 +24,14 @@ except OSError as error:
     ) from None
 ops = torch.ops.torch_ext
 
+# Read now, since the cache may be deleted while this process runs.
+_TARGET = Target.of(_PATH)
+assert _TARGET is not None
+_compile_kernels = partial(compile_kernels, _PATH, _TARGET)
+
 # What csrc/binding/python.h asks for.
 _SERVICES = torch.library.Library("_torch_ext_python", "IMPL", "CPU")
-_SERVICES.impl("compile_kernels", partial(compile_kernels, _PATH))
+_SERVICES.impl("compile_kernels", _compile_kernels)
 _SERVICES.impl("size_in_exported_example", _compat.size_in_exported_example)
 _SERVICES.impl("transform_level", _compat.transform_level)
 
@@ -46,5 +51,5 @@ def get_library() -> str:
 
     This first compiles any GPU kernels that are waiting for their first use.
     """
-    compile_kernels(_PATH)
+    _compile_kernels()
     return str(_PATH)

@@ -175,7 +175,8 @@ Tensor primal_of(const Tensor& tensor) {
 }
 
 void set_tangent(const Tensor& output, const Tensor& tangent) {
-  output._set_fw_grad(tangent, kForwardLevel, /*is_inplace_op=*/false);
+  // With other strides than the output's it would be copied, by code that fails on symbolic sizes.
+  output._set_fw_grad(tangent.contiguous(), kForwardLevel, /*is_inplace_op=*/false);
 }
 
 Tensor sum_of_terms(const Tensor& first, const Tensor& second) {

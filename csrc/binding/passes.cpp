@@ -70,7 +70,7 @@ TensorPass& TensorPass::comparing_ids() {
   return *this;
 }
 
-TensorPass& TensorPass::writing_each_entry() {
+TensorPass& TensorPass::with_distinct_ids() {
   const Permutation ids{pass_.entries.ids, pass_.entries.offsets.entries};
   if (ids.ids.data != nullptr) {
     on_device_of(kept_.front(), cpu::check_permutation, TORCH_EXT_ON_GPU(launch_check_permutation),
@@ -94,7 +94,7 @@ void add_rows(const OpChecks& check, const Pattern& pattern, const Tensor& by_so
   TensorPass pass(check, pattern, out.size(0), by_source);
   const RowAddition job{pass.dtype(), pass.features(by_source), pass.features(by_row), sign,
                         out.mutable_data_ptr()};
-  pass.writing_each_entry().run(job, cpu::add_rows, TORCH_EXT_ON_GPU(launch_add_rows));
+  pass.with_distinct_ids().run(job, cpu::add_rows, TORCH_EXT_ON_GPU(launch_add_rows));
 }
 
 bool batch_weighted_reduction(BatchedCall& call) {

@@ -44,8 +44,8 @@ class TensorPass {
   TensorPass& without_sources();
   // For one that compares ids, which it keeps in 32 bits.
   TensorPass& comparing_ids();
-  // For one that writes a row for each entry: repeated ids would leave some unwritten.
-  TensorPass& writing_each_entry();
+  // For one that tells entries apart by their ids, or writes a row for each.
+  TensorPass& with_distinct_ids();
 
   template <typename Job, typename OnCpu, typename OnGpu>
   void run(const Job& job, const OnCpu& on_cpu, const OnGpu& on_gpu) {

@@ -4,6 +4,7 @@
 #include "core/compact.h"
 #include "core/parallel.h"
 #include "core/permutation.h"
+#include "core/simd.h"
 
 namespace torch_ext::ops::cpu {
 
@@ -20,9 +21,22 @@ void compact(const CompactArgs& args, Workspace& /*workspace*/) {
 void check_permutation(const Permutation& ids, Workspace& /*workspace*/) {
   std::atomic<uint64_t> total = 0;
   parallel_for(ids.count, kStreamingGrain, [&](int64_t begin, int64_t end) {
-    uint64_t sum = 0;
-    for (int64_t i = begin; i < end; ++i) sum += ids.term(i);
-    total += sum;
+    const auto sum_of = [&](const auto* all) {
+      // Without an exit, so that it vectorises.
+      uint64_t sum = 0;
+      uint32_t is_outside = 0;
+      const auto count = static_cast<uint32_t>(ids.count);
+      for (int64_t i = begin; i < end; ++i) {
+        sum += Permutation::term(all[i], i);
+        is_outside |= all[i] >= count ? 1 : 0;
+      }
+      for (int64_t i = begin; is_outside != 0 && i < end; ++i) static_cast<void>(ids[i]);
+      return sum;
+    };
+    total += with_wide_vectors([&] {
+      return ids.ids.is_int64 ? sum_of(static_cast<const uint64_t*>(ids.ids.data))
+                              : sum_of(static_cast<const uint32_t*>(ids.ids.data));
+    });
   });
   ids.expect_sum(total);
 }

@@ -20,8 +20,9 @@ __global__ void sum_kernel(const Permutation ids, const uint64_t* partials, int6
   if (threadIdx.x == 0) of_block = 0;
   __syncthreads();
   uint64_t sum = 0;
-  TermTiles::for_each(count,
-                      [&](int64_t i) { sum += partials != nullptr ? partials[i] : ids.term(i); });
+  TermTiles::for_each(count, [&](int64_t i) {
+    sum += partials != nullptr ? partials[i] : Permutation::term(ids[i], i);
+  });
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     sum += shuffle(sum, lane_id() ^ distance);
   }

@@ -2,12 +2,11 @@
 // would be written twice, and another never.
 //
 // It compares a hash of the ids as a multiset with that of their positions, so it reads them once
-// and in order, and marks nothing. One wrong id always shows. Several hide once in 2^64.
+// and in order, and marks nothing. One wrong id always shows. Several hide about once in 2^60.
 #pragma once
 
 #include <cstdint>
 
-#include "core/bits.h"
 #include "core/index_array.h"
 #include "core/launcher.h"
 #include "core/workspace.h"
@@ -17,7 +16,7 @@ namespace torch_ext::ops {
 
 struct Permutation {
   IndexArray ids;
-  int64_t count;
+  int64_t count;  // below 2^32
 
   // 0 in place of an id that is out of range.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t operator[](int64_t i) const {
@@ -28,14 +27,22 @@ struct Permutation {
     return is_valid ? id : 0;
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint64_t term(int64_t i) const {
-    return scramble((*this)[i]) - scramble(i);
-  }
+  // What the id at position i adds to a sum that is 0 for a permutation.
+  TORCH_EXT_HOST_DEVICE static uint64_t term(uint32_t id, uint32_t i) { return hash(id) - hash(i); }
 
   TORCH_EXT_HOST_DEVICE void expect_sum(uint64_t sum) const {
     static_cast<void>(TORCH_EXT_EXPECT(
         sum == 0, "torch_ext: edge_ids must be a permutation of the %lld entries, but one repeats",
         count));
+  }
+
+ private:
+  // The square of a bijection, in 32-bit multiplies, which a CPU has vectors for.
+  TORCH_EXT_HOST_DEVICE static uint64_t hash(uint32_t word) {
+    word = (word ^ (word >> 16)) * 0x85EBCA6BU;
+    word = (word ^ (word >> 13)) * 0xC2B2AE35U;
+    word ^= word >> 16;
+    return uint64_t{word} * word;
   }
 };
 

@@ -74,7 +74,9 @@ struct Reader {
   // Memory that is read in order needs no help.
   void prefetch(int64_t row, int64_t position) const {
     if (entries.sources.data == nullptr || position >= entries.offsets.entries) return;
-    message.load(Entry<T, true>{shape, row, entries.source(position), position});
+    // Unchecked, since the entry may be in no row.
+    const int64_t source = std::clamp<int64_t>(entries.sources[position], 0, entries.source_count);
+    message.load(Entry<T, true>{shape, row, source, position});
   }
 };
 

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kWalkBlock, tuning::blocks_per_sm<T, N>(IsLean
                     }
                   }
                 });
-  if (!pass.has_checked_offsets) check_offsets(pass.entries.offsets);
+  check_offsets(pass.entries.offsets);
   zero_strays(pass.entries, pass.heads, all_out);
 }
 

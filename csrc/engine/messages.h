@@ -11,8 +11,7 @@
 //   head_of_source(x), head_of_row(x), ...   its head's number in a [..., heads]
 //   weight()                                 the same for the message's `weights`, or 1 if null
 //   id()
-//   sum_over_head(terms_of)                  in score(): the sum of terms_of(entry)(f) over the
-//   head
+//   sum_over_head(terms_of)                  in score(): terms_of(entry)(f), summed over the head
 //
 // A reducer with a Head also asks for score(entry, loaded). The dot pass asks for load_row(entry),
 // which it keeps while the row lasts and passes to terms() last. These cost a GPU time, so a

@@ -23,7 +23,7 @@ struct Pass {
   int64_t head_width;
   // Whether every tensor of features starts where a 16-byte load may.
   bool is_aligned = true;
-  // Whether an earlier pass has reported any bad offset.
+  // For a map: whether an earlier pass has reported any bad offset.
   bool has_checked_offsets = false;
 
   // For a pass in which nothing depends on the ids, so that they are not read.

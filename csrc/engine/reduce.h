@@ -109,8 +109,8 @@ class SpanReduction {
 
   // Every load is under way before the first is needed.
   [[nodiscard]] __device__ Run load(const Tile& tile, int first) const {
-    Run run{{args_.pass, feature_, head_, span_.begin.row, tile.first_source, tile.first_id,
-             head_lanes_}};
+    Run run{.place = {args_.pass, feature_, head_, span_.begin.row, tile.first_source,
+                      tile.first_id, head_lanes_}};
     run.sources = load_run(tile.sources + first);
     run.ids = load_run(tile.ids + first);
     run.marks = load_run(tile.marks + first);

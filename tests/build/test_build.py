@@ -275,7 +275,7 @@ def test_a_compiler_named_by_a_relative_path(command, tiny, monkeypatch, tmp_pat
 def test_the_host_compiler_of_nvcc(tiny, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NVCC_CCBIN", raising=False)
-    monkeypatch.setenv("CXX", "env ./compiler -m64")
+    monkeypatch.setenv("CXX", "env ./compiler -isystem /usr/include")
     assert f"-ccbin={tmp_path}/compiler" in tiny.commands.nvcc_command(tmp_path, ("9.0",))
     monkeypatch.setenv("NVCC_CCBIN", "/opt/g++-13")
     assert "-ccbin=/opt/g++-13" in tiny.commands.nvcc_command(tmp_path, ("9.0",))
@@ -322,6 +322,19 @@ def test_the_newest_toolkit_that_suits_unless_one_is_chosen(toolkits, tiny, monk
     faults = r"12.6 in .* \(cannot compile for 12.0\), 12.4 in .* \(older than 12.6\), 13.0 in"
     with pytest.raises(ImportError, match=faults):
         find(("12.0",))
+
+
+def test_a_container_with_an_old_toolkit_is_told_so(toolkits, tiny, monkeypatch):
+    monkeypatch.delenv("TORCH_EXT_CPU_ONLY")
+    monkeypatch.setattr(tiny.gpus, "_gpu_devices", list)
+    monkeypatch.setenv("PATH", os.defpath, prepend=os.pathsep)
+    for release in ["12.6", "12.8"]:
+        shutil.rmtree(toolkits[release])
+    with pytest.raises(ImportError, match=r"12.4 in .* \(older than 12.6\)"):
+        tiny.build()
+    shutil.rmtree(toolkits["12.4"])
+    tiny.build()
+    assert tiny.target.Target.of(tiny.library.AHEAD_OF_TIME).architectures == ()
 
 
 @pytest.mark.parametrize(
@@ -372,7 +385,8 @@ def kernels_beside(library):
 def test_gpu_kernels_wait_for_their_first_use(tiny, monkeypatch):
     library = tiny.find()
     assert kernels_beside(library) == []
-    tiny.library.compile_kernels(library, "launch_second")
+    target = tiny.target.Target.of(library)
+    tiny.library.compile_kernels(library, target, "launch_second")
     assert kernels_beside(library) == ["second.so"]
     assert ctypes.CDLL(library.parent / "kernels/second.so").launch_second() == 6
     with monkeypatch.context() as patch:
@@ -381,11 +395,15 @@ def test_gpu_kernels_wait_for_their_first_use(tiny, monkeypatch):
             tiny.find()
     (tiny.root / "csrc/new.h").touch()
     with pytest.raises(ImportError, match="sources have changed since it was imported"):
-        tiny.library.compile_kernels(library, "launch_first")
+        tiny.library.compile_kernels(library, target, "launch_first")
     (tiny.root / "csrc/new.h").unlink()
-    tiny.library.compile_kernels(library)
+    tiny.library.compile_kernels(library, target)
     monkeypatch.setenv("TORCH_EXT_NO_COMPILE", "1")
     assert (tiny.find(), kernels_beside(library)) == (library, ["first.so", "second.so"])
+    monkeypatch.delenv("TORCH_EXT_NO_COMPILE")
+    shutil.rmtree(library.parent)
+    tiny.library.compile_kernels(library, target, "launch_first")
+    assert kernels_beside(library) == ["first.so"]
 
 
 @pytest.mark.slow

@@ -71,6 +71,14 @@ def test_transforms_inside_a_compiled_function(op, device, compile_afresh):
     assert_close(compile_afresh(per_sample, backend="aot_eager")(batch), per_sample(batch))
 
 
+@every_differentiable_op
+def test_a_compiled_forward_mode_jacobian_for_many_sizes(op, device, compile_afresh):
+    function, floats = op.of_floats(op.sized(5).to(device), caller(op))
+    jacobian = torch.func.jacfwd(function)
+    compiled = compile_afresh(jacobian, backend="aot_eager", dynamic=True)
+    assert_close(compiled(*floats), jacobian(*floats))
+
+
 @every_schema
 @pytest.mark.parametrize("compile_mode", ["reduce-overhead", "max-autotune"])
 def test_compile_modes(op, compile_mode, device, compile_afresh):

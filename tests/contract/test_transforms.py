@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from inputs import Call, assert_close, assert_same, outputs
+from inputs import Call, assert_close, assert_same, largest_allocation, ops_called, outputs
 from op_table import OPS, each_of, every_differentiable_op, every_op
 from torch import func
 from torch.autograd import forward_ad, functional
@@ -151,12 +151,6 @@ def test_per_sample_gradients_and_nested_vmaps(op, device):
     assert_close(actual, stacked(stacked(of_both(a, b) for b in inner) for a in outer))
 
 
-def kernel_calls(run):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        run()
-    return sum(event.name.startswith("torch_ext::") for event in profile.events())
-
-
 # Which arguments a rule takes in one call, beside the floats.
 QUERIES = {
     "csr_find": (2, 3),
@@ -176,7 +170,7 @@ def test_a_larger_batch_takes_no_more_calls(op):
         def calls(size, dims=dims):
             args = zip(call.args, dims, strict=True)
             args = [x if dim is None else x.expand(size, *x.shape) for x, dim in args]
-            return kernel_calls(lambda: func.vmap(op.function, dims)(*args, **call.kwargs))
+            return ops_called(lambda: func.vmap(op.function, dims)(*args, **call.kwargs))
 
         assert calls(2) == calls(5)
 
@@ -203,6 +197,14 @@ def test_vmap_over_a_batch_of_sorters_and_rows_of_keys(device):
         return torch_ext.searchsorted(keys, values, sorter=sorter)
 
     assert_same(func.vmap(search)(keys, keys.argsort())[0], call(torch.searchsorted))
+
+
+def test_vmap_over_values_copies_no_keys(device):
+    keys = torch.randn(4, 50_000, device=device).sort().values
+    values = torch.randn(20, 4, 3, device=device)
+    search = func.vmap(torch_ext.lower_bound, (None, 0))
+    assert_same(search(keys, values), torch.stack([torch.searchsorted(keys, v) for v in values]))
+    assert largest_allocation(lambda: search(keys, values)) < keys.nbytes
 
 
 def test_vmap_under_autocast(device):

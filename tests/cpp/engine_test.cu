@@ -52,6 +52,7 @@ class Memory final : public Workspace {
 struct Problem {
   static constexpr int kSources = 50;
 
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the tests repeat
   Problem(bool on_gpu, int heads, int head_width) : on_gpu(on_gpu), memory(on_gpu) {
     // Rows that are empty, that share a run, and that reach over spans and over bundles of them.
     for (const int length : {3, 0, 1, 1, 70, 0, 0, 9, 700, head_width < 9 ? 300'000 : 9000, 2}) {
@@ -92,7 +93,7 @@ struct Problem {
 
   bool on_gpu;
   Memory memory;
-  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): the tests repeat
+  std::mt19937 random;
   std::vector<int> indptr{0};
   std::vector<int> sources;
   std::vector<int> ids;

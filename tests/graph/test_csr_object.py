@@ -8,7 +8,7 @@ import threading
 
 import pytest
 import torch
-from inputs import assert_same, random_coo
+from inputs import assert_same, ops_called, random_coo
 from test_csr import COL, ROW, SHAPE, assert_is, example
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.data import DataLoader
@@ -71,7 +71,8 @@ def test_new_graphs_do_not_recompile(as_attribute, dynamic, graphs, device, comp
             result = compiled(values) if as_attribute else compiled(csr, values)
             assert_same(result, use_everything(csr, values))
     assert (counter.frame_count, len(sorts)) == (graphs, 5)
-    assert not any("csr_transpose" in graph.code for graph in counter.graphs)
+    called = ops_called(lambda: compiled(values) if as_attribute else compiled(csr, values))
+    assert ("csr_find" in called, "_csr_transpose" in called) == (True, False)
 
 
 @pytest.mark.slow

@@ -99,7 +99,10 @@ def spmm_sized(n, reduce):
 
 def matrices():
     for indptr, size, edge_ids, features, dtype in layouts():
-        yield (indptr, torch.randint(COLS, (size,), dtype=indptr.dtype), edge_ids), features, dtype
+        # The column of an entry in no row means nothing.
+        indices = torch.full((size,), -1, dtype=indptr.dtype)
+        indices[indptr[0] : indptr[-1]].random_(COLS)
+        yield (indptr, indices, edge_ids), features, dtype
 
 
 def spmm_samples(reduce):

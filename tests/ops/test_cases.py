@@ -149,6 +149,13 @@ def test_repeated_edge_ids_are_refused_where_they_would_leave_a_hole(name, ids, 
         mode(call)()
 
 
+def test_repeated_edge_ids_are_refused_in_the_gradient_of_a_maximum():
+    src, ids = torch.tensor([1.0, 5, 3, 2], requires_grad=True), torch.tensor([0, 1, 1, 3])
+    maxima = torch_ext.segment_reduce(src, torch.tensor([0, 2, 4]), "max", edge_ids=ids)
+    with pytest.raises(RuntimeError, match="edge_ids must be a permutation"):
+        maxima.sum().backward()
+
+
 def test_no_ranges(t, mode):
     assert mode(torch_ext.segment_reduce)(t([5.0, 6]), t([0])).shape == (0,)
 

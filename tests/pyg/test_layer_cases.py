@@ -10,11 +10,11 @@ from toolchain import need, need_pyg
 
 need_pyg()
 
-from test_pyg import Network, pair, random_edges, speeds_up
+from test_pyg import Network, assert_match, floats, pair, random_edges, speeds_up
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch_geometric import EdgeIndex, nn
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
@@ -61,6 +61,59 @@ def test_a_mask_on_a_cached_layer(t, device, mode):
     assert speeds_up(layer, x, edges)
 
 
+def in_inference_mode(function, *arguments):
+    with torch.inference_mode():
+        function(*arguments)
+
+
+FIRST_USES = {
+    "inference": lambda layer, *arguments: in_inference_mode(layer, *arguments),
+    "compiled inference": lambda layer, *arguments: in_inference_mode(
+        torch.compile(layer, backend="aot_eager", fullgraph=True), *arguments
+    ),
+    "saved in inference": lambda layer, *_: in_inference_mode(copy.deepcopy, layer),
+    "export": lambda layer, *arguments: torch.export.export(layer, arguments),
+    "hessian": lambda layer, x, edges: torch.func.hessian(lambda x: layer(x, edges).sum())(x),
+    "trace": lambda layer, *arguments: torch.jit.trace(layer, arguments),
+}
+
+
+@pytest.mark.parametrize("use", FIRST_USES.values(), ids=FIRST_USES)
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_no_use_spoils_a_cache(use, is_a_copy, device):
+    ours, theirs = pair("GCNConv", device, cached=True)
+    x, edges = floats(30, 5, device=device), random_edges(device)
+    ours(x, edges)
+    ours = copy.deepcopy(ours) if is_a_copy else ours
+    for _ in range(2):
+        use(ours, x.detach(), edges)
+    for features in [x, floats(2, 30, 5, device=device)]:
+        assert_match(ours, theirs, features, edges, edges)
+
+
+CHANGES = {
+    "message": lambda layer: setattr(layer, "message", lambda x_j: 2 * x_j),
+    "propagate": lambda layer: setattr(layer, "propagate", lambda _, x, size: 2 * x[0]),
+    "aggregator": lambda layer: setattr(layer.aggr_module, "forward", lambda x, **_: 2 * x),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_compiled_code_notices_a_later_override(change, compile_afresh):
+    layer = unit(pyg.SAGEConv, "cpu", root_weight=False)
+    compiled = compile_afresh(layer, backend="aot_eager")
+    arguments = torch.ones(1, 1), torch.zeros(2, 1, dtype=torch.long)
+    assert compiled(*arguments).item() == 1
+    change(layer)
+    assert compiled(*arguments).item() == 2
+
+
+def test_a_half_model_stays_so_with_float32_weights(t, device):
+    layer = unit(pyg.GCNConv, device).bfloat16()
+    assert layer(t([[1], [2]], torch.bfloat16), t([[0], [1]]), t([0.5])).dtype == torch.bfloat16
+
+
 def test_a_subclass_that_doubles_propagate(t, device, mode):
     class Doubling(pyg.SAGEConv):
         def propagate(self, *args, **kwargs):
@@ -70,9 +123,17 @@ def test_a_subclass_that_doubles_propagate(t, device, mode):
     assert values(mode(layer)(t([[1.0], [10], [100]]), t([[0, 1], [2, 0]]))) == [20, 0, 2]
 
 
-def test_a_method_that_is_replaced_in_pygs_class(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "name", "doubling"),
+    [
+        (nn.SAGEConv, "message", lambda self, x_j: 2 * x_j),
+        (nn.MessagePassing, "_index_select", lambda self, x, index: 2 * x[index]),
+        (nn.MeanAggregation, "forward", lambda self, x, **_: 2 * x),
+    ],
+)
+def test_a_method_that_is_replaced_in_pygs_class(kind, name, doubling, monkeypatch):
     layer = unit(pyg.SAGEConv, "cpu", root_weight=False)
-    monkeypatch.setattr(nn.SAGEConv, "message", lambda self, x_j: 2 * x_j)
+    monkeypatch.setattr(kind, name, doubling)
     assert layer(torch.ones(1, 1), torch.zeros(2, 1, dtype=torch.long)).item() == 2
 
 
@@ -155,6 +216,7 @@ def test_data_counts_the_edges_of_a_csr():
     csr, typed = pyg.to_csr(edges, 30), HeteroData()
     typed["a", "to", "b"].edge_index = csr
     assert Data(edge_index=csr).num_edges == Data(adj_t=csr).num_edges == typed.num_edges == 200
+    assert Batch.from_data_list([Data(num_nodes=30, edge_index=csr)] * 2).num_edges == 400
     assert (Data(edge_index=edges[:, :7]).num_edges, Data().num_edges) == (7, 0)
 
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from inputs import assert_same, random_coo
+from inputs import assert_same, ops_called, random_coo
 from toolchain import need_pyg
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -59,9 +59,7 @@ def assert_match(ours, theirs, x, graph, edges, *more, **options):
 
 
 def speeds_up(layer, *arguments):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        layer(*arguments)
-    return any(event.name == "torch_ext::csr_spmm" for event in profile.events())
+    return "csr_spmm" in ops_called(lambda: layer(*arguments))
 
 
 def case(name, is_fast=True, **options):
@@ -280,6 +278,8 @@ def test_one_compiled_graph_serves_many_graphs(form, device, compile_afresh):
         graph = form(random_edges(device, (nodes, nodes), 31 * nodes), (nodes, nodes))
         assert_match(compiled, network, floats(nodes, 5, device=device), graph, graph)
         counts.append(counter.frame_count)
+    x = floats(nodes, 5, device=device)
+    assert {"csr_spmm", "segment_softmax"} <= set(ops_called(lambda: compiled(x, graph)))
     # An EdgeIndex makes its size a constant.
     assert counts[0] == counts[1] or isinstance(graph, EdgeIndex)
 

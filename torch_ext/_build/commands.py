@@ -9,6 +9,7 @@ its time parsing PyTorch's headers and little on running. So it gets a precompil
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def _gencode(architecture: str) -> list[str]:
 def nvcc_command(toolkit: Path, architectures: tuple[str, ...]) -> list[str]:
     """To be run in a folder that has csrc."""
     host = os.environ.get("NVCC_CCBIN") or next(
-        word for word in reversed(find_compiler()) if os.access(word, os.X_OK)
+        word for word in reversed(find_compiler()) if shutil.which(word)
     )
     # -O is for the host code, which only launches. Device code is always optimised.
     command = [f"{toolkit}/bin/nvcc", "-std=c++20", "-O2", f"-ccbin={as_found_from_here(host)}"]

@@ -13,7 +13,7 @@ from . import target as targets
 from .commands import WHOLE, WITHOUT_GPU_KERNELS, kernel_library
 from .compile import compile_libraries, locked, say
 from .target import SOURCES, BuildError, Target
-from .toolchain import find_toolkit
+from .toolchain import has_a_toolkit_of_torchs_cuda
 
 NAME = "_C.abi3.so"
 AHEAD_OF_TIME = Path(__file__).resolve().parents[1] / NAME
@@ -47,11 +47,9 @@ def build_ahead_of_time(work: Path, library: Path, for_this_machine: bool = Fals
     """With a toolkit and no GPU, this builds for the common GPUs, as a container wants."""
     target = _target(Target.here(), () if for_this_machine else targets.DEFAULT_ARCHITECTURES)
     why_no_gpu = "there is no GPU"
-    if target.architectures and not _gpus() and not targets.listed_architectures():
-        try:
-            find_toolkit(target.architectures)
-        except BuildError:
-            target, why_no_gpu = target.on(()), "there is no GPU, and no toolkit for this torch"
+    is_a_guess = target.architectures and not _gpus() and not targets.listed_architectures()
+    if is_a_guess and not has_a_toolkit_of_torchs_cuda():
+        target, why_no_gpu = target.on(()), "there is no GPU, and no toolkit for this torch"
     _announce(target, why_no_gpu)
     with locked(work) as lock:
         compile_libraries(target, work, {WHOLE: library}, lock)
@@ -128,12 +126,10 @@ def source_of(launcher: str) -> Path:
     raise BuildError(f"no source in {SOURCES} defines {launcher}. Reinstall it")
 
 
-def compile_kernels(library: Path, launcher: str | None = None) -> None:
+def compile_kernels(library: Path, target: Target, launcher: str | None = None) -> None:
     """Gives a library the GPU kernels behind one launcher, or all that it lacks."""
     if library == AHEAD_OF_TIME:
         return
-    if (target := Target.of(library)) is None:
-        raise BuildError(f"{library} has been removed since it was imported. Start again")
     if launcher is None:
         kernels, why = _kernels_of(target), "some GPU kernels have not been compiled yet"
     else:

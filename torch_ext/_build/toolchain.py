@@ -102,6 +102,11 @@ def _why_not(toolkit: Toolkit, major: int, architectures: tuple[str, ...]) -> st
     return f"cannot compile for {', '.join(lacking)}" if lacking else None
 
 
+def has_a_toolkit_of_torchs_cuda() -> bool:
+    major = numbers(str(torch.version.cuda))[0]
+    return any(numbers(toolkit.release)[0] == major for toolkit in _toolkits())
+
+
 def find_toolkit(architectures: tuple[str, ...] = ()) -> Path:
     """Of those that suit torch and the GPUs, the one that a variable names, or else the newest."""
     major = numbers(str(torch.version.cuda))[0]

@@ -5,12 +5,15 @@ from torch_geometric import nn
 
 from torch_ext._library import ops
 from torch_ext._ops.segment import Reduce, segment_reduce
-from torch_ext.pyg.fallback import Unscriptable, is_for_another_runtime
+from torch_ext.pyg.fallback import Unscriptable, fuse_as_its_reduction, is_for_another_runtime
 from torch_ext.pyg.graphs import plain
 
 
 class Aggregation(Unscriptable, nn.Aggregation):  # type: ignore[misc]
     """A deterministic sum, mean, max or min, for the `aggr` of any layer."""
+
+    # Saved files hold this name.
+    __module__ = "torch_ext.pyg"
 
     def __init__(self, reduce: str = "sum") -> None:
         super().__init__()
@@ -36,10 +39,8 @@ class Aggregation(Unscriptable, nn.Aggregation):  # type: ignore[misc]
         reduced = segment_reduce(x.movedim(dim, 0), plain(ptr), self.reduction, edge_ids=order)
         return reduced.movedim(0, dim)
 
-    def _fuses_as(self) -> Reduce:
-        """A layer of ours does this reduction itself. That of a subclass it leaves to PyG."""
-        reduction: Reduce = self.reduction
-        return reduction
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.reduction!r})"
+
+
+fuse_as_its_reduction(Aggregation)

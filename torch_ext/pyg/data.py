@@ -17,8 +17,11 @@ def _num_edges(storage: Any) -> int:
     count: int = _as_pyg_counts(storage)
     if count == 0 and "num_edges" not in storage:
         for name in ("edge_index", "adj_t", "adj"):
-            if name in storage and isinstance(storage[name], CSR):
-                return int(storage[name].nnz)
+            # A batch holds a list of what it could not join.
+            held = storage.get(name)
+            graphs = held if isinstance(held, list) else [held]
+            if graphs and all(isinstance(graph, CSR) for graph in graphs):
+                return sum(graph.nnz for graph in graphs)
     return count
 
 

@@ -1,5 +1,6 @@
 """When a call has to run PyG's own message passing."""
 
+from types import MethodType
 from typing import Any, NoReturn
 
 import torch
@@ -10,12 +11,13 @@ from torch_ext import _compat
 from torch_ext._graph.csr import CSR
 from torch_ext._ops.segment import Reduce
 
-_REDUCTIONS: dict[type, Reduce] = {
-    nn.SumAggregation: "sum",
-    nn.MeanAggregation: "mean",
-    nn.MaxAggregation: "max",
-    nn.MinAggregation: "min",
+_REDUCTIONS: dict[type, tuple[Reduce | None, Any]] = {
+    nn.SumAggregation: ("sum", nn.SumAggregation.forward),
+    nn.MeanAggregation: ("mean", nn.MeanAggregation.forward),
+    nn.MaxAggregation: ("max", nn.MaxAggregation.forward),
+    nn.MinAggregation: ("min", nn.MinAggregation.forward),
 }
+_REDUCE = nn.Aggregation.reduce
 # What a fused layer never calls. If one is not PyG's own, or has a hook, it needs PyG to call it.
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
 _HELPERS = ("_check_input", "_set_size", "_collect", "_lift", "_index_select", "_index_select_safe")
@@ -26,7 +28,7 @@ _HOOKS = tuple(
 )
 # PyG replaces these with generated code, in a class or in one layer, and that calls a collector.
 _DRIVERS = {name: getattr(nn.MessagePassing, name) for name in ("propagate", "edge_updater")}
-_NEVER_A_LAYERS_OWN = (*_STEPS, *_HELPERS, "collect", "edge_collect")
+_COLLECTORS = ("collect", "edge_collect")
 
 
 def _is_pygs(function: Any) -> bool:
@@ -65,32 +67,42 @@ class FusedLayer(Unscriptable):
     edge_updater = _DRIVERS["edge_updater"]
 
 
+def _method(module: Any, name: str) -> Any:
+    """Read from the module and not its class, so that compiled code notices a change to either."""
+    method = getattr(module, name)
+    return method.__func__ if isinstance(method, MethodType) else False
+
+
 def _passes_messages_as_pyg_does(layer: Any, methods: tuple[tuple[str, Any], ...]) -> bool:
-    own, kind = layer.__dict__, type(layer)
+    kind = type(layer)
     for name, original in _DRIVERS.items():
-        driver = getattr(own[name], "__func__", None) if name in own else getattr(kind, name)
+        driver = _method(layer, name)
         is_generated = (
             getattr(driver, "__module__", None) == f"{kind.__module__}_{kind.__name__}_{name}"
         )
         if driver is not original and (not is_generated or hasattr(driver, "__wrapped__")):
             return False
     return (
-        all(getattr(kind, name) is method for name, method in methods)
-        and not any(name in own for name in _NEVER_A_LAYERS_OWN)
-        and not any(own[name] for name in _HOOKS)
+        all(_method(layer, name) is method for name, method in methods)
+        and not any(name in layer.__dict__ for name in _COLLECTORS)
+        and not any(getattr(layer, name) for name in _HOOKS)
         and not layer.explain
     )
 
 
+def fuse_as_its_reduction(kind: Any) -> None:
+    """Marks an aggregation whose `reduction` a layer may do itself. Its subclasses are not."""
+    _REDUCTIONS[kind] = None, kind.forward
+
+
 def _reduction_of(aggregation: Any) -> Reduce | None:
-    reduction: Reduce | None = _REDUCTIONS.get(type(aggregation))
-    if "_fuses_as" in type(aggregation).__dict__:
-        reduction = aggregation._fuses_as()
-    if reduction is None or _compat.has_hooks(aggregation):
+    if type(aggregation) not in _REDUCTIONS or _compat.has_hooks(aggregation):
         return None
-    return (
-        None if any(name in aggregation.__dict__ for name in ("forward", "reduce")) else reduction
+    reduction, forward = _REDUCTIONS[type(aggregation)]
+    is_own = (
+        _method(aggregation, "forward") is forward and _method(aggregation, "reduce") is _REDUCE
     )
+    return (reduction or aggregation.reduction) if is_own else None
 
 
 def _is_edge_list(edge_index: Any) -> bool:

@@ -94,6 +94,11 @@ def messages(
     return CSR(pattern.as_stored()), pattern.order
 
 
+def sorted_by_target(flow: str, edge_index: Tensor, shape: tuple[int, int]) -> CSR:
+    """With per-entry tensors in the order of the edges. It never syncs."""
+    return CSR(Pattern.of_edges(*_targets_and_sources(flow, edge_index), shape, False))
+
+
 def old_self_loops(edge_index: Any, nodes: int) -> Tensor:
     """For each node, the last edge that is a self loop of it, or -1."""
     if not isinstance(edge_index, CSR):

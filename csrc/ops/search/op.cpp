@@ -155,6 +155,12 @@ Tensor bucketize(const Values& input, const Tensor& boundaries, bool out_int32, 
 bool batch_search(BatchedCall& call, const char* keys, const char* values) {
   const bool is_one_row = call.tensor(keys).dim() == 1;
   if (is_one_row && call.varies_only_in({values})) return call.stack({values}, 0).finish(0);
+  if (call.varies_only_in({values})) {
+    // The batch becomes more values for each row.
+    const Tensor all = call.stacked(values, -1);
+    call.pass(values, all.flatten(-2));
+    return call.finish_with(call.result().view_symint(all.sym_sizes()), all.dim() - 1);
+  }
   // The batch becomes more rows.
   call.stack({keys, "sorter", values}, 0);
   if (!is_one_row) return call.finish(0);

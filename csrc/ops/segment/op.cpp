@@ -52,8 +52,8 @@ Tensor segment_gather(const Tensor& src, const Tensor& indptr, c10::SymInt size,
 
   TensorPass pass(kCheck, segments, size, out);
   const RowGather job{pass.dtype(), pass.features(src), out.mutable_data_ptr()};
-  pass.without_sources().writing_each_entry().run(job, cpu::gather_rows,
-                                                  TORCH_EXT_ON_GPU(launch_gather_rows));
+  pass.without_sources().with_distinct_ids().run(job, cpu::gather_rows,
+                                                 TORCH_EXT_ON_GPU(launch_gather_rows));
   return out;
 }
 
@@ -65,7 +65,7 @@ Tensor segment_softmax(const Tensor& src, const Tensor& indptr, const OptionalTe
 
   TensorPass pass(kCheck, segments, src.size(0), src);
   const Softmax job{pass.dtype(), pass.features(src), out.mutable_data_ptr()};
-  pass.writing_each_entry().run(job, cpu::softmax, TORCH_EXT_ON_GPU(launch_softmax));
+  pass.with_distinct_ids().run(job, cpu::softmax, TORCH_EXT_ON_GPU(launch_softmax));
   return out;
 }
 

@@ -132,7 +132,7 @@ Tensor dot_products(const OpChecks& check, const Tensor& a, const Tensor& b, con
 
   TensorPass pass(check, matrix.own, out.size(0), b, row_width(out));
   const Products job{pass.dtype(), pass.features(a), pass.features(b), out.mutable_data_ptr()};
-  pass.writing_each_entry();
+  pass.with_distinct_ids();
   if (matrix.winners.defined()) {
     pass.run(ProductsOfWinners{job, matrix.hand_winners_to(pass)}, cpu::multiply_winners,
              TORCH_EXT_ON_GPU(launch_multiply_winners));

@@ -29,7 +29,8 @@ Tensor winners(const Tensor& indptr, const OptionalTensor& indices, const Option
   TensorPass pass(kCheck, pattern, count, x, TensorPass::heads_of(values));
   const WinnerSearch job{of_min, pass.dtype(), pass.features(x), pass.per_head(values),
                          static_cast<uint32_t*>(out.mutable_data_ptr())};
-  pass.comparing_ids().run(job, cpu::find_winners, TORCH_EXT_ON_GPU(launch_find_winners));
+  pass.comparing_ids().with_distinct_ids().run(job, cpu::find_winners,
+                                               TORCH_EXT_ON_GPU(launch_find_winners));
   return out;
 }
 

@@ -5,10 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn
 
+from torch_ext import _compat
 from torch_ext._graph.csr import CSR
 from torch_ext._ops.segment import segment_reduce
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
-from torch_ext.pyg.graphs import for_pyg, messages, old_self_loops, plain
+from torch_ext.pyg.graphs import for_pyg, messages, old_self_loops, plain, sorted_by_target
 
 _METHODS = own_methods(nn.GCNConv)
 
@@ -49,11 +50,9 @@ class GCNConv(FusedLayer, nn.GCNConv):  # type: ignore[misc]
             csr, weight = self._from_cache(*cache, x.shape[0])
             edge_weight = cache[1]
         x = self.lin(x)
-        # As in PyG, wider weights widen the result. Autocast's choice holds against float32.
-        if edge_weight is not None and (
-            edge_weight.dtype == torch.float64 or not torch.is_autocast_enabled(x.device.type)
-        ):
-            x = x.to(torch.promote_types(x.dtype, edge_weight.dtype))
+        # As in PyG. Features in half precision stay so, as they do under autocast.
+        if edge_weight is not None and edge_weight.dtype == torch.float64:
+            x = x.double()
         out = csr.spmm(x, None if weight is None else weight.to(x.dtype))
         return out if self.bias is None else out + self.bias
 
@@ -99,9 +98,9 @@ class GCNConv(FusedLayer, nn.GCNConv):  # type: ignore[misc]
 
     def _from_cache(self, edges: Tensor, weight: Tensor, nodes: int) -> tuple[CSR, Tensor]:
         if self._sorted is None:
-            csr, order = messages(self.flow, edges, (nodes, nodes), self_loops=False)
-            assert order is not None
-            self._sorted = _Sorted(csr, weight.index_select(0, order), weight, False)
+            with _compat.outside_any_trace(edges):
+                csr = sorted_by_target(self.flow, edges, (nodes, nodes))
+            self._sorted = _Sorted(csr, weight, weight, False)
         return self._sorted.csr, self._sorted.weight
 
     def _hand_cache_to_pyg(self) -> None:
@@ -111,11 +110,11 @@ class GCNConv(FusedLayer, nn.GCNConv):  # type: ignore[misc]
         cache, kept = self._cached_edge_index, self._sorted
         if cache is not None and kept and kept.has_old_loops and cache[1] is kept.listed_weight:
             edges, weight = cache
-            is_new = (
-                torch.arange(len(weight), device=edges.device) >= len(weight) - kept.csr.shape[0]
-            )
-            stays = (edges[0] != edges[1]) | is_new
-            self._cached_edge_index = edges[:, stays], weight[stays]
+            with _compat.outside_any_trace(edges, weight):
+                first_loop = weight.shape[0] - kept.csr.shape[0]
+                is_new = torch.arange(weight.shape[0], device=edges.device) >= first_loop
+                stays = (edges[0] != edges[1]) | is_new
+                self._cached_edge_index = edges[:, stays], weight[stays]
             self._sorted = _Sorted(kept.csr, kept.weight, self._cached_edge_index[1], False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,8 +125,9 @@ class GCNConv(FusedLayer, nn.GCNConv):  # type: ignore[misc]
         if state.pop("_cached_graph", None) is not None and state["_cached_edge_index"] is not None:
             edges, weight = state["_cached_edge_index"]
             # It had the replaced self loops, with a weight of 0.
-            stays = (edges[0] != edges[1]) | (weight != 0)
-            state["_cached_edge_index"] = edges[:, stays], weight[stays]
+            with _compat.outside_any_trace(edges, weight):
+                stays = (edges[0] != edges[1]) | (weight != 0)
+                state["_cached_edge_index"] = edges[:, stays], weight[stays]
             state["_has_lost_edge_order"] = True
         super().__setstate__(state)
 
