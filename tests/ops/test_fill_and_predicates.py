@@ -153,3 +153,12 @@ def test_fill_of_unaligned_elements(dtype):
     tensor = torch.frombuffer(memory, dtype=dtype, count=999, offset=1)
     assert torch_ext.fill_(tensor, -3).tolist() == [-3] * 999
     assert (memory[0], memory[-1]) == (0, 0)
+
+
+def test_predicates_see_the_ends_of_every_piece(device):
+    flags, values = (torch.ones(200_000, dtype=t, device=device) for t in [torch.bool, torch.float])
+    for position in [2**bits + offset for bits in range(8, 18) for offset in (-1, 0)]:
+        flags[position], values[position] = False, math.nan
+        assert not torch_ext.all_true(flags)
+        assert not torch_ext.all_finite(values)
+        flags[position], values[position] = True, 1

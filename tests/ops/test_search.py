@@ -246,3 +246,11 @@ def test_out(device):
     with pytest.raises(RuntimeError, match=r"out must be empty or have shape \[2\], got \[1\]"):
         torch_ext.searchsorted(keys, keys, out=out[:1])
     assert out.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("stored", [(1, 3, 9), (2, 1, 9), (1, 1, 9)], ids=str)
+def test_keys_expanded_along_some_of_their_batch(stored, device):
+    keys = torch.randn(stored, device=device).sort().values.expand(2, 3, 9)
+    values = torch.randn(2, 3, 20, device=device)
+    expected = torch.searchsorted(keys.contiguous(), values)
+    assert torch.equal(torch_ext.searchsorted(keys, values), expected)

@@ -80,7 +80,9 @@ def change(layer, kind, step):
 
 def draw_graph(chooser, size):
     """Some have self loops. None has a duplicate, with which PyG shares a maximum's gradient."""
-    cells = torch.randperm(size[0] * size[1])[: chooser.choice([0, 1, 9, 25])]
+    # Not from torch's generator, whose state depends on the device that the layers are on.
+    cells = chooser.sample(range(size[0] * size[1]), chooser.choice([0, 1, 9, 24]))
+    cells = torch.tensor(cells, dtype=torch.long)
     edges = torch.stack([cells // size[1], cells % size[1]])
     forms = ["tensor", "int32", "EdgeIndex", "unsized EdgeIndex", "sorted EdgeIndex", "CSR"]
     form = chooser.choice(forms)

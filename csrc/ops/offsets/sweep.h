@@ -3,6 +3,7 @@
 // start. A long run of empty rows would hold up the warp that finds it, so other warps fill that.
 #pragma once
 
+#include "core/bits.h"
 #include "core/warp.h"
 #include "ops/offsets/kernel.h"
 
