@@ -1,6 +1,6 @@
 import pytest
 import torch
-from inputs import FLOATS, assert_same, name_of, outputs
+from inputs import FLOATS, assert_same, name_of, ops_called, outputs
 from op_table import OPS, each_of, every_differentiable_op, requiring_grad
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
@@ -131,3 +131,15 @@ def test_deterministic_lookup_gradient_has_the_same_bits_everywhere(device):
         in_query_order += row
     for _ in range(3):
         assert_same(gradient_of_one_hot_row(grad.to(device))[1], in_query_order)
+
+
+def test_only_the_gradients_that_are_asked_for_are_computed(device):
+    csr = torch_ext.CSR.from_coo(*torch.randint(5, (2, 9), device=device), (5, 5))
+    x, values = (torch.randn(size, device=device, requires_grad=True) for size in [(5, 2), 9])
+    total = csr.spmm(x, values).sum()
+
+    def backward_ops(wanted):
+        return ops_called(lambda: torch.autograd.grad(total, wanted, retain_graph=True))
+
+    assert backward_ops(values) == ["csr_sddmm"]
+    assert "csr_sddmm" not in backward_ops(x)

@@ -103,6 +103,16 @@ def test_a_long_bfloat16_softmax_sums_to_one(t, mode):
     assert softmax.double().sum() == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_softmaxs_gradient_is_centred_before_it_is_rounded(dtype, t):
+    scores = t([0] * 4, dtype).requires_grad_()
+    step = 128 * torch.finfo(dtype).eps
+    softmax = torch_ext.segment_softmax(scores, t([0, 4]))
+    # Their mean is a quarter of a step above 128, which the dtype cannot hold.
+    softmax.backward(t([128, 128, 128, 128 + step], dtype))
+    assert (scores.grad * 16 / step).tolist() == [-1, -1, -1, 3]
+
+
 def test_the_mean_of_nothing_is_zero(t, mode):
     assert mode(torch_ext.segment_reduce)(t([]), t([0, 0, 0]), "mean").tolist() == [0, 0]
 

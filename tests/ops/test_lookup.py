@@ -112,3 +112,11 @@ def test_real_graphs_agree_with_scipy(real_graph, sort, device):
         *call.args[:2], values.to(device), *call.args[2:], fill_value=-1, sorted_indices=sort
     )
     assert_same(found, torch.where(expected >= 0, values[expected], -1))
+
+
+def test_a_hash_index_leaves_out_entries_in_no_row(device):
+    indptr, indices = torch.tensor([1, 2], device=device), torch.arange(4, device=device)
+    ops = torch.ops.torch_ext
+    index = ops.csr_hash_index(indptr, indices)
+    found = ops.csr_find(indptr, indices, torch.zeros_like(indices), indices, hash_index=index)
+    assert found.tolist() == [-1, 1, -1, -1]

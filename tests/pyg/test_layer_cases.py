@@ -28,6 +28,13 @@ def t(device):
     return lambda values, dtype=None: torch.tensor(values, dtype=dtype, device=device)
 
 
+@pytest.fixture
+def edge_index_mode(mode, request):
+    if request.node.callspec.params["mode"] == "compiled" and torch.__version__ < "2.12":
+        pytest.skip("torch 2.11 cannot compile any function of an EdgeIndex")
+    return mode
+
+
 def unit(make, device, **options):
     layer = make(1, 1, bias=False, **options).to(device)
     for name, parameter in layer.named_parameters():
@@ -39,12 +46,12 @@ def values(tensor):
     return pytest.approx(tensor.flatten().tolist(), abs=1e-3)
 
 
-def test_a_csr_from_the_rows_of_an_edge_index(t, mode):
+def test_a_csr_from_the_rows_of_an_edge_index(t, edge_index_mode):
     def cells(edges):
         return torch.stack(CSR.from_coo(edges[0], edges[1], (3, 4)).coo())
 
     edges = EdgeIndex(t([[2, 0], [1, 3]]), sparse_size=(3, 4))
-    assert mode(cells)(edges).tolist() == [[2, 0], [1, 3]]
+    assert edge_index_mode(cells)(edges).tolist() == [[2, 0], [1, 3]]
     assert make_fx(cells)(edges)(edges).tolist() == [[2, 0], [1, 3]]
     with FakeTensorMode() as fakes:
         assert cells(fakes.from_tensor(edges)).shape == (2, 2)
@@ -147,10 +154,11 @@ def test_an_infinite_feature_on_a_node_with_a_self_loop(name, form, t, device, m
     assert result.flatten().tolist() == [inf, 1]
 
 
-def test_sources_alone_with_an_edge_index_of_another_size(t, device, mode):
+def test_sources_alone_with_an_edge_index_of_another_size(t, device, edge_index_mode):
     edges = EdgeIndex(t([[0, 5], [3, 1]]), sparse_size=(6, 4))
     x = torch.arange(6.0, device=device)[:, None]
-    assert values(mode(unit(pyg.GATConv, device))((x, None), edges)) == [0, 3, 2, 1.5, 4, 5]
+    layer = edge_index_mode(unit(pyg.GATConv, device))
+    assert values(layer((x, None), edges)) == [0, 3, 2, 1.5, 4, 5]
 
 
 @pytest.mark.parametrize("options", [{}, {"normalize": False}, {"cached": True}], ids=str)
