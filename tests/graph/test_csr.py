@@ -110,6 +110,8 @@ def test_a_traced_from_csr_still_refuses_entries_in_no_row():
     traced = make_fx(lambda indptr: CSR.from_csr(indptr, torch.arange(3), (1, 3)).coo())
     with pytest.raises(IndexError, match=r"entry 2 is \(-1, 2\), out of range"):
         traced(torch.tensor([0, 3]))(torch.tensor([0, 2]))
+    with pytest.raises(IndexError, match=r"entry 0 is \(-1, 0\), out of range"):
+        traced(torch.tensor([0, 3]))(torch.tensor([1, 3]))
 
 
 @pytest.mark.parametrize("name", ["coo", "csr", "csc", "lil", "dok", "bsr", "dia"])

@@ -36,6 +36,15 @@ def test_rows_of_any_length(name, dtype, device):
     assert_same(torch_ext.ptr_to_index(indptr.to(device), len(index)), index)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(("skipped", "dropped"), [(1, 0), (2, 1), (3, 2), (3, 0), (0, 1)])
+def test_many_ids_that_start_and_end_anywhere_in_a_pack(skipped, dropped, dtype, device):
+    stored = torch.randint(300_000, (2**21,), dtype=dtype).sort().values
+    part = slice(skipped, len(stored) - dropped)
+    expected = references.index_to_ptr(stored[part], 300_000)
+    assert_same(torch_ext.index_to_ptr(stored.to(device)[part], 300_000), expected)
+
+
 # On a GPU these are device asserts: see test_cuda.py.
 @pytest.mark.parametrize(
     ("function", "keys", "message"),

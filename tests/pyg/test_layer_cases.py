@@ -292,3 +292,10 @@ def test_onnx_export_of_a_model_that_holds_a_csr():
     x, edges = problem(30, 200)
     model = OnOneGraph(pyg.SAGEConv(5, 4), pyg.to_csr(edges, 30))
     torch.testing.assert_close(run_in_onnx(model, (x,), (x,)), model(x))
+
+
+def test_a_cache_put_in_from_outside_is_the_one_that_counts(t, device):
+    layer, x, edges = unit(pyg.GCNConv, device, cached=True), t([[1.0], [10]]), t([[0], [1]])
+    layer(x, edges)
+    layer._cached_edge_index = t([[1], [0]]), t([3.0])
+    assert values(layer(x, edges)) == [30, 0]

@@ -40,19 +40,32 @@ __device__ void fill_gaps(const CountArgs& args) {
   }
 }
 
+// Where in a tile the lane's k-th id is. Lanes take whole packs in turn.
+template <typename Index>
+__device__ int place_in_tile(int k) {
+  constexpr int kPack = kPackSize<Index>;
+  return (k / kPack * kLanes + lane_id()) * kPack + k % kPack;
+}
+
 // Bit k says that the lane's k-th id of the tile differs from the one before it.
 template <typename Index>
 __device__ unsigned steps_in_tile(const Index* tile) {
-  constexpr int kPerLane = SweepTiles<Index>::kItems / kLanes;
-  Index ids[kPerLane + 1];
-  ids[0] = load_read_only(tile - 1);
+  constexpr int kPack = kPackSize<Index>;
+  constexpr int kPacks = SweepTiles<Index>::kItems / kLanes / kPack;
+  Index last = load_read_only(tile - 1);
+  Pack<Index> packs[kPacks];
   TORCH_EXT_UNROLL
-  for (int k = 0; k < kPerLane; ++k) ids[k + 1] = load_read_only(tile + k * kLanes + lane_id());
+  for (int p = 0; p < kPacks; ++p) packs[p] = load_pack(tile + place_in_tile<Index>(p * kPack));
   unsigned steps = 0;
   TORCH_EXT_UNROLL
-  for (int k = 0; k < kPerLane; ++k) {
-    const Index previous = shuffle(lane_id() == kLanes - 1 ? ids[k] : ids[k + 1], lane_id() - 1);
-    steps |= (previous != ids[k + 1] ? 1U : 0U) << k;
+  for (int p = 0; p < kPacks; ++p) {
+    const Index for_next_lane = lane_id() == kLanes - 1 ? last : packs[p].at[kPack - 1];
+    last = shuffle(for_next_lane, lane_id() - 1);
+    TORCH_EXT_UNROLL
+    for (int i = 0; i < kPack; ++i) {
+      steps |= (last != packs[p].at[i] ? 1U : 0U) << (p * kPack + i);
+      last = packs[p].at[i];
+    }
   }
   return steps;
 }
@@ -93,16 +106,18 @@ __global__ void __launch_bounds__(kSweepBlock, kSweepBlocksPerSm)
     sweep_kernel(TORCH_EXT_GRID_CONSTANT const CountArgs args) {
   constexpr int kItems = SweepTiles<Index>::kItems;
   fill_gaps<Index>(args);
-  for (const int64_t tile : SweepTiles<Index>::of_warp(args.key_count + 1)) {
+  const auto* ids = static_cast<const Index*>(args.keys);
+  // Tiles start this far before the ids, so that their packs are aligned.
+  const auto lead =
+      static_cast<int>(reinterpret_cast<uintptr_t>(ids) / sizeof(Index) % kPackSize<Index>);
+  for (const int64_t aligned : SweepTiles<Index>::of_warp(lead + args.key_count + 1)) {
+    const int64_t tile = aligned - lead;
     // At the two ends, every place is looked at.
     unsigned steps = (1U << (kItems / kLanes)) - 1;
-    if (tile > 0 && tile + kItems <= args.key_count) {
-      steps = steps_in_tile(static_cast<const Index*>(args.keys) + tile);
-    }
+    if (tile > 0 && tile + kItems <= args.key_count) steps = steps_in_tile(ids + tile);
     for (; __any_sync(kAllLanes, steps != 0); steps &= steps - 1) {
-      const int64_t i =
-          steps != 0 ? tile + (trailing_zeros(steps) * kLanes + lane_id()) : INT64_MAX;
-      const Range rows = i <= args.key_count ? rows_starting_at<Index>(args, i) : Range{};
+      const int64_t i = steps != 0 ? tile + place_in_tile<Index>(trailing_zeros(steps)) : -1;
+      const Range rows = i >= 0 && i <= args.key_count ? rows_starting_at<Index>(args, i) : Range{};
       start_rows(static_cast<Index*>(args.out), rows, i);
     }
   }
