@@ -19,7 +19,7 @@ inline int64_t resident_warps() {
 }
 
 // The value of another lane, counted modulo kLanes, for a type made of 4-byte words.
-// Pass a variable: a `?:` between an array's elements would put the array in local memory.
+// A `?:` between an array's elements, as the value, would put the array in local memory.
 template <typename T>
 __device__ T shuffle(const T& value, int lane) {
   struct Words {

@@ -53,8 +53,8 @@ __device__ void count_by_marks(const CountArgs& args, const Range& outputs, cons
     }
     TORCH_EXT_UNROLL
     for (int k = 0; k < kInFlight; ++k) {
-      const Index for_previous_lane = lane_id() == 0 ? own[k + 1] : own[k];
-      const Index next = shuffle(for_previous_lane, lane_id() + 1);
+      const Index mine = own[k], later = own[k + 1];
+      const Index next = shuffle(lane_id() == 0 ? later : mine, lane_id() + 1);
       if (own[k] != next && own[k] <= last_key)
         marks[own[k] - first_key] = round + k * kLanes + lane_id() + 1;
     }
