@@ -1,8 +1,9 @@
 """Many threads, many steps, too little memory, and a caller that is not Python."""
 
 import gc
+import multiprocessing
 import resource
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 import torch
@@ -40,6 +41,14 @@ def training_step(csr, x):
 
 @pytest.mark.slow
 def test_ten_thousand_steps_with_flat_memory(device):
+    # In a new process: heap that other tests freed would hide a leak, and a profiler look like one.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        before, after = pool.submit(memory_around_training, device).result()
+    assert after[0] <= before[0]
+    assert after[1] - before[1] < 4 * 2**20
+
+
+def memory_around_training(device):
     def in_use():
         if device == "cuda":
             return torch.cuda.memory_allocated(), resident()
@@ -53,16 +62,11 @@ def test_ten_thousand_steps_with_flat_memory(device):
     x = torch.randn(100, 8, device=device, requires_grad=True)
     # So that a reference cycle would show too.
     gc.disable()
-    try:
-        for step in range(10_000):
-            training_step(csr, x)
-            if step == 500:
-                before = in_use()
-        after = in_use()
-    finally:
-        gc.enable()
-    assert after[0] <= before[0]
-    assert after[1] - before[1] < 4 * 2**20
+    for step in range(10_000):
+        training_step(csr, x)
+        if step == 500:
+            before = in_use()
+    return before, in_use()
 
 
 IMPOSSIBLE = {

@@ -134,7 +134,9 @@ def _ninja_lines(target: Target, work: Path) -> Iterator[str]:
         host_objects.append(_escaped(f"{folder}/{source}.o"))
 
     link = [*compiler, "-shared", *extra]
-    libraries = ["-fopenmp", "-ldl", f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10"]
+    # Torch's C++ runtime, by name. Some compilers would link in a copy, and then streams fail.
+    runtime = "-l:libstdc++.so.6"
+    libraries = ["-fopenmp", "-ldl", f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10", runtime]
     if toolkit is not None:
         cudart = [f"-L{folder}" for folder in _folders_of(toolkit, "lib64", "lib")]
         # By its full name, which is the only one that NVIDIA's wheels have.
@@ -145,7 +147,7 @@ def _ninja_lines(target: Target, work: Path) -> Iterator[str]:
             (work / "csrc").unlink(missing_ok=True)
             (work / "csrc").symlink_to(SOURCES)
         yield _compile_rule("gpu", nvcc_command(toolkit, target.architectures))
-        yield _link_rule("link_kernels", link, cudart)
+        yield _link_rule("link_kernels", link, [*cudart, runtime])
         for source in sources(".cu"):
             yield _step(f"gpu/{source}.o", "gpu", [_escaped(f"csrc/{source}")], source)
             gpu_objects.append(_escaped(f"gpu/{source}.o"))
