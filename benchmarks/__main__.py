@@ -8,6 +8,7 @@ import torch
 
 import torch_ext
 from benchmarks import report
+from benchmarks.changing import changing_cases
 from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
 from benchmarks.harness import Harness
@@ -16,6 +17,7 @@ from benchmarks.layers import layer_cases
 from benchmarks.lookup import lookup_cases
 from benchmarks.offsets import offset_cases
 from benchmarks.peers import Setting
+from benchmarks.scatter import scatter_cases
 from benchmarks.search import search_cases
 from benchmarks.segment import segment_cases, softmax_cases
 from benchmarks.sparse import sddmm_cases, spmm_cases
@@ -34,6 +36,8 @@ SUITES = {
     "spmm": spmm_cases,
     "sddmm": sddmm_cases,
     "layers": layer_cases,
+    "scatter": scatter_cases,
+    "changing": changing_cases,
     "host": host_cases,
     "custom_op": custom_op_cases,
 }
@@ -59,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         default=[],
         metavar="FILE",
-        help="more graphs for the segment and sparse ops: .npz with row and col",
+        help="more graphs for the graph ops and layers: .npz with row and col",
     )
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"), help="a folder")
     arguments = parser.parse_args()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -55,11 +56,30 @@ def make_graph(name: str, shrink: int, device: torch.device, times: int = 1) -> 
     return uniform({"uniform": 20 - shrink, "dense": 16 - shrink // 2}[name], draws, device)
 
 
+def graph_names(setting: Setting, generated: list[str]) -> list[str]:
+    return generated + [path.stem for path in setting.graph_files]
+
+
+def edge_list(name: str, setting: Setting) -> tuple[Tensor, int]:
+    """(edge_index, nodes): in a file's own order, or in a random one."""
+    for path in setting.graph_files:
+        if path.stem == name:
+            edges = torch.stack(_read(path)).to(setting.device)
+            return edges, int(edges.max()) + 1
+    graph = make_graph(name, setting.shrink, setting.device)
+    order = torch.randperm(len(graph.keys), device=setting.device)
+    return torch.stack(graph.coo())[:, order], graph.nodes
+
+
+def _read(path: Path) -> tuple[Tensor, Tensor]:
+    with np.load(path, allow_pickle=False) as arrays:
+        return torch.from_numpy(arrays["row"]).long(), torch.from_numpy(arrays["col"]).long()
+
+
 def each_graph(setting: Setting) -> Iterator[tuple[str, Graph]]:
     for name in GRAPHS:
         yield name, make_graph(name, setting.shrink, setting.device)
     for path in setting.graph_files:
-        with np.load(path, allow_pickle=False) as arrays:
-            row, col = (torch.from_numpy(arrays[end]).long() for end in ["row", "col"])
+        row, col = _read(path)
         nodes = int(max(row.max(), col.max())) + 1
         yield path.stem, Graph(nodes, (row * nodes + col).unique().to(setting.device))

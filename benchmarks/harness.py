@@ -34,6 +34,8 @@ class Case:
     slow_peers: dict[str, Run] = field(default_factory=dict)
     tolerance: float = 0
     weighs_peers: bool = False
+    # Times one run in µs, in place of the harness's own clocks.
+    clock: Callable[[Any], float] | None = None
 
 
 @dataclass
@@ -59,6 +61,21 @@ class WrongResultError(AssertionError):
     pass
 
 
+def wall_time(run: Run, device: torch.device, seconds: float = 0.02) -> float:
+    """The µs that a call takes among back-to-back calls, host and device together."""
+
+    def mean_of(calls: int) -> float:
+        torch.get_device_module(device).synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        torch.get_device_module(device).synchronize()
+        return (time.perf_counter() - start) / calls
+
+    once = mean_of(1)
+    return 1e6 * (once if once > seconds else mean_of(min(int(seconds / once) + 1, 200)))
+
+
 class Harness:
     def __init__(self, device: torch.device, repeats: int, copy_bytes: int) -> None:
         self.device = device
@@ -75,7 +92,7 @@ class Harness:
         runs = {"torch_ext": case.ours, **case.peers}
         for name, run in runs.items():
             self._check(case, name, run)
-        times = self.time(runs, self.repeats, host_time=case.host_time)
+        times = self.time(runs, self.repeats, host_time=case.host_time, clock=case.clock)
         times |= {name: self._time_to_finish(run) for name, run in case.slow_peers.items()}
         ours = times.pop("torch_ext")
         share = case.bytes_moved / ours / self.copy_bytes_per_us if case.bytes_moved else None
@@ -120,10 +137,18 @@ class Harness:
         del result
         return int(scratch)
 
-    def time(self, runs: dict[str, Run], repeats: int, host_time: bool = False) -> dict[str, float]:
+    def time(
+        self,
+        runs: dict[str, Run],
+        repeats: int,
+        host_time: bool = False,
+        clock: Callable[[Any], float] | None = None,
+    ) -> dict[str, float]:
         """Medians in µs. The runs take turns, so that a drifting clock favours none."""
-        once = self._time_on_host
-        if host_time:
+        once: Callable[[Any], float] = self._time_on_host
+        if clock is not None:
+            once = clock
+        elif host_time:
             once = self._time_many_on_host
         elif self.device.type == "cuda":
             once = self._time_on_gpu

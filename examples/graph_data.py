@@ -93,7 +93,7 @@ def _labelled(edges: Edges, arrays: Any) -> LabelledGraph:
         raise ValueError(f"the graph has shape {edges.shape}, but only {nodes} nodes have features")
 
     def for_each_node(name: str, lowest: int, highest: int) -> Tensor:
-        numbers = _whole_numbers(name, arrays[name], lowest, highest)
+        numbers = whole_numbers(name, arrays[name], lowest, highest)
         if len(numbers) != nodes:
             raise ValueError(f"{name} has {len(numbers)} values for {nodes} nodes")
         return numbers
@@ -125,7 +125,7 @@ def _features(arrays: Any) -> Any:
             raise ValueError(f"x must be a matrix of nodes by features, got shape {values.shape}")
         x = scipy.sparse.coo_array(values)
     else:
-        indptr, indices, shape = (_whole_numbers(n, arrays[n]).numpy() for n in CSR_FEATURES[:3])
+        indptr, indices, shape = (whole_numbers(n, arrays[n]).numpy() for n in CSR_FEATURES[:3])
         if len(shape) != 2:
             raise ValueError(f"x_shape must be [nodes, features], got {shape.tolist()}")
         _check_offsets("x_indptr", indptr, len(indices))
@@ -185,7 +185,7 @@ def _read_matrix_market(path: Path) -> tuple[Any, Any, Any]:
     return matrix.row, matrix.col, matrix.shape
 
 
-def _whole_numbers(name: str, array: Any, lowest: int = 0, highest: int = 2**53 - 1) -> Tensor:
+def whole_numbers(name: str, array: Any, lowest: int = 0, highest: int = 2**53 - 1) -> Tensor:
     array = np.atleast_1d(np.squeeze(array))
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a list of numbers, got {array.dtype} {array.shape}")
@@ -200,11 +200,11 @@ def _whole_numbers(name: str, array: Any, lowest: int = 0, highest: int = 2**53 
 
 
 def _checked(any_row: Any, any_col: Any, any_shape: Any) -> Edges:
-    row, col = _whole_numbers("row", any_row), _whole_numbers("col", any_col)
+    row, col = whole_numbers("row", any_row), whole_numbers("col", any_col)
     if len(row) != len(col) or len(row) == 0:
         raise ValueError(f"expected as many rows as cols, and some; got {len(row)} and {len(col)}")
     needed = [int(row.max()) + 1, int(col.max()) + 1]
-    shape = [max(needed)] * 2 if any_shape is None else _whole_numbers("shape", any_shape).tolist()
+    shape = [max(needed)] * 2 if any_shape is None else whole_numbers("shape", any_shape).tolist()
     if len(shape) != 2 or shape[0] < needed[0] or shape[1] < needed[1]:
         raise ValueError(f"shape is {shape}, but the ids, which count from 0, need {needed}")
     return Edges(row, col, (shape[0], shape[1]))

@@ -259,3 +259,81 @@ def csr_sddmm(indptr, indices, edge_ids, a, b, op="dot"):
 def winners(indptr, indices, edge_ids, x, values, of_min):
     terms = x.double() if indices is None else _messages(indices, edge_ids, x, values)
     return _extreme_ids(terms, indptr, edge_ids, of_min).int()
+
+
+def group_edges(edges, target_row, targets, sources, self_loops, with_ids, with_transpose, *_):
+    loops = torch.arange(min(targets, sources) if self_loops else 0)
+    is_replaced = torch.cat([(edges[0] == edges[1]) & self_loops, loops < 0])
+    target, source = (torch.cat([edges[row], loops]) for row in (target_row, 1 - target_row))
+    none = torch.zeros(0, dtype=torch.int32)
+
+    def grouped(keys, partners, size):
+        indptr, order = group_index(keys.masked_fill(is_replaced, size), size + 1)
+        return indptr[:-1], partners[order].int(), order if with_ids else none
+
+    transpose = grouped(source, target, sources) if with_transpose else (none,) * 3
+    return *grouped(target, source, targets), *transpose
+
+
+def _by_groups(function, src, index, size, *options):
+    indptr, order = group_index(index, size)
+    return function(src, indptr, *options, edge_ids=order)
+
+
+def scatter_sum(src, index, size, *_):
+    return _by_groups(segment_reduce, src, index, size)
+
+
+def scatter_softmax(src, index, size, *_):
+    return _by_groups(segment_softmax, src, index, size)
+
+
+def scatter_extreme(src, index, size, of_min, *_):
+    positions = _extreme_ids(src, *group_index(index, size), of_min) % (len(src) + 1)
+    return _with_a_row_of_zeros(src).gather(0, positions), positions
+
+
+def scatter_product(src, index, size):
+    products = [src[index == group].double().prod(0) for group in range(size)]
+    return torch.stack(products).to(src.dtype) if size else src[:0]
+
+
+def propagate(indptr, indices, _t_indptr, _t_indices, x, bias, norm):
+    degrees = indptr.diff().double().view(-1, *[1] * (x.dim() - 1))
+    scale = torch.where(degrees == 0, 0, degrees ** (-0.5 if norm == "both" else -1))
+    scaled = x.double() * (scale if norm in ("cols", "both") else 1)
+    out = csr_spmm(indptr, indices, None, scaled) if len(x) else scaled
+    out = out * (scale if norm in ("rows", "both") else 1)
+    return (out if bias is None else out + bias).to(x.dtype)
+
+
+def combined_sum(indptr, indices, edge_ids, *rest):
+    x, values, adds, rectifies, averages = rest[3:]
+    nodes = _messages(indices, edge_ids, x, None)
+    terms = nodes + values.double() if adds else nodes * values.double()
+    terms = terms.relu() if rectifies else terms
+    return segment_reduce(terms, indptr, ["sum", "mean"][averages], edge_ids=edge_ids).to(x.dtype)
+
+
+def combined_sum_backward(*arguments):
+    *matrix, x, values, adds, rectifies, averages, grad, of_values = arguments
+    _, pull_back = torch.func.vjp(
+        lambda *operands: combined_sum(*matrix, *operands, adds, rectifies, averages),
+        x.double(),
+        values.double(),
+    )
+    of_x, by_entry = pull_back(grad.double())
+    return of_x.to(x.dtype), by_entry[: None if of_values else 0].to(x.dtype)
+
+
+def gat(indptr, indices, _t_indptr, _t_indices, h, att_source, att_target, bias, negative_slope):
+    shape = (att_source.shape[:-1].numel(), att_source.shape[-1])
+    heads = h.double().reshape(len(h), *shape)
+    of_source, of_target = ((heads * att.reshape(shape)).sum(2) for att in (att_source, att_target))
+    if len(h):
+        sums = csr_sddmm(indptr, indices, None, of_target, of_source, "add")
+        weights = segment_softmax(torch.nn.functional.leaky_relu(sums, negative_slope), indptr)
+        out = csr_spmm(indptr, indices, None, heads, weights).reshape(h.shape)
+    else:
+        out = (heads * (of_source + of_target)[..., None]).reshape(h.shape)
+    return (out if bias is None else out + bias).to(h.dtype)

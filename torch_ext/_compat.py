@@ -98,5 +98,9 @@ def has_hooks(module: Any) -> bool:
     )
 
 
+def has_pre_hook(module: Any, hook: Callable[..., Any]) -> bool:
+    return hook in module._forward_pre_hooks.values()
+
+
 def gpu_index(device: torch.device | str | int | None) -> int:
     return torch.cuda._utils._get_device_index(device, optional=True)

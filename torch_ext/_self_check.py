@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import torch_ext
-from torch_ext import CSR
+from torch_ext import CSR, scatter
 from torch_ext._library import ops
 
 Check = Callable[[], tuple[Any, Any]]
@@ -58,7 +58,15 @@ def _checks(device: str) -> dict[str, Check]:
     def grouped() -> tuple[Any, Any]:
         by_edge = ops._csr_of_edges(row.flip(0), col.flip(0), ROWS, COLS, False)
         found = [*by_edge[:2], ops._group_index(row.flip(0), ROWS)[0]]
-        return [array.long() for array in found], [indptr, col, indptr]
+        found += ops._group_edges(torch.stack([row, col]), 0, ROWS, COLS, False, False, False)[:2]
+        return [array.long() for array in found], [indptr, col, indptr, indptr, col]
+
+    def attention(h: Tensor, fused: bool) -> Tensor:
+        if fused:
+            out: Tensor = ops._gat(indptr, col, None, None, h, x[0], x[1], None, 0.2)
+            return out
+        scores = torch.nn.functional.leaky_relu((h @ x[1])[row] + (h @ x[0])[col], 0.2)
+        return dense(scores, -torch.inf).softmax(1) @ h[:COLS]
 
     ids = dense(torch.arange(len(row), device=device).flip(0), -1)
     return {
@@ -80,6 +88,31 @@ def _checks(device: str) -> dict[str, Check]:
         "CSR.sample_negatives": no_negative_is_stored,
         "CSR.spmm": both(lambda x: csr().spmm(x, values), lambda x: dense(values) @ x, x),
         "CSR.sddmm": both(lambda x: csr().sddmm(a, x), lambda x: (a @ x.T)[row, col], x),
+        "CSR.spmm with features": both(
+            lambda x: csr().spmm(x, a[row], combine="add", activation="relu"),
+            lambda x: ((x + a[:, None]).relu() * stored[..., None]).sum(1),
+            x,
+        ),
+        "a layer's mean": both(
+            lambda x: ops._propagate(indptr, col, None, None, x, a[0], "rows"),
+            lambda x: stored.double() @ x / stored.sum(1, keepdim=True) + a[0],
+            x,
+        ),
+        "a layer's attention": both(lambda h: attention(h, True), lambda h: attention(h, False), a),
+        "scatter_sum": both(
+            lambda v: scatter.scatter_sum(v, row), lambda v: dense(v).sum(1), values.float()
+        ),
+        "scatter_max": both(
+            lambda v: scatter.scatter_max(v, row)[0], lambda v: dense(v, -torch.inf).amax(1), values
+        ),
+        "scatter_mul": both(
+            lambda v: scatter.scatter_mul(v, row), lambda v: dense(v, 1).prod(1), values
+        ),
+        "scatter_softmax": both(
+            lambda v: scatter.scatter_softmax(v, row),
+            lambda v: dense(v, -torch.inf).softmax(1)[row, col],
+            values.float(),
+        ),
         "segment_reduce": both(
             lambda v: torch_ext.segment_reduce(v, indptr, "max"),
             lambda v: dense(v, -torch.inf).amax(1),

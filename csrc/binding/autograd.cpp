@@ -179,6 +179,15 @@ void set_tangent(const Tensor& output, const Tensor& tangent) {
   output._set_fw_grad(tangent.contiguous(), kForwardLevel, /*is_inplace_op=*/false);
 }
 
+bool is_differentiated(Recording::TensorRefs tensors) {
+  // Under torch.func, the tangents of outer levels are out of sight.
+  return c10::GradMode::is_enabled() || std::ranges::any_of(tensors, [](const Tensor& tensor) {
+           return tensor.defined() &&
+                  (tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper) ||
+                   tangent_of(tensor).defined());
+         });
+}
+
 Tensor sum_of_terms(const Tensor& first, const Tensor& second) {
   if (!first.defined() || !second.defined()) return first.defined() ? first : second;
   return first.add(second);

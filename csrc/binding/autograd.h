@@ -86,6 +86,9 @@ at::Tensor tangent_or_zeros(const at::Tensor& tensor);
 
 void set_tangent(const at::Tensor& output, const at::Tensor& tangent);
 
+// In a backward formula: whether what it computes from these needs derivatives of its own.
+bool is_differentiated(Recording::TensorRefs tensors);
+
 // The sum of those that are defined.
 at::Tensor sum_of_terms(const at::Tensor& first, const at::Tensor& second);
 

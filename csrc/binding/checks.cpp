@@ -104,6 +104,16 @@ void OpChecks::same_dtype(const char* name, const Tensor& tensor, const char* ot
                     dtype_text(tensor));
 }
 
+void OpChecks::one_row(const char* name, const Tensor& tensor, const char* other_name,
+                       const Tensor& other) const {
+  same_device(name, tensor, other_name, other);
+  same_dtype(name, tensor, other_name, other);
+  const c10::SymIntArrayRef row = other.sym_sizes().slice(1);
+  TORCH_EXT_REQUIRE(*this, tensor.dim() + 1 == other.dim() && starts_with(tensor.sym_sizes(), row),
+                    name, " must have the shape of a row of ", other_name, ", ", row, ", got ",
+                    tensor.sym_sizes());
+}
+
 void OpChecks::row_count(const char* name, const Tensor& tensor, const c10::SymInt& count,
                          const char* things) const {
   TORCH_EXT_REQUIRE(*this, holds(tensor.sym_size(0).sym_eq(count)), name,

@@ -107,6 +107,9 @@ class OpChecks {
                      const at::Tensor& other) const;
   void same_dtype(const char* name, const at::Tensor& tensor, const char* other_name,
                   const at::Tensor& other) const;
+  // Like one row of `other`, in shape, dtype and device.
+  void one_row(const char* name, const at::Tensor& tensor, const char* other_name,
+               const at::Tensor& other) const;
   // A row for each of `count` things.
   void row_count(const char* name, const at::Tensor& tensor, const c10::SymInt& count,
                  const char* things) const;

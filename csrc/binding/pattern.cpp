@@ -11,6 +11,15 @@ void Pattern::check_matrix(const OpChecks& check) const {
   check.edge_ids(ids, indices);
 }
 
+void Pattern::check_transpose(const OpChecks& check, const Pattern& matrix, const char* name,
+                              const Tensor& x) const {
+  if (!indptr.defined() && !indices.defined()) return;
+  check_matrix(check);
+  check.same_device("t_indptr", indptr, "indptr", matrix.indptr);
+  check.same_shape("t_indices", indices, "indices", matrix.indices);
+  check.row_count(name, x, rows(), "columns");
+}
+
 void Pattern::check_segments(const OpChecks& check, const c10::SymInt& size) const {
   check.indptr(indptr);
   if (!ids.defined()) return;

@@ -19,6 +19,9 @@ struct Pattern {
   [[nodiscard]] c10::SymInt nnz() const { return indices.sym_size(0); }
 
   void check_matrix(const OpChecks& check) const;
+  // If this is defined, it could be the transpose of `matrix`, whose columns `x` has a row for.
+  void check_transpose(const OpChecks& check, const Pattern& matrix, const char* name,
+                       const at::Tensor& x) const;
   // With `size` entries, which need not all be in a segment.
   void check_segments(const OpChecks& check, const c10::SymInt& size) const;
 
@@ -30,7 +33,13 @@ struct Pattern {
   [[nodiscard]] at::Tensor divided_by_length(const at::Tensor& grad) const;
 };
 
-// For an op whose results a CSR keeps. Inference tensors could not be saved for the backward pass
+// Entries grouped by row and, for a backward pass, perhaps by column.
+struct Groupings {
+  Pattern own;
+  Pattern transpose;
+};
+
+// For an op whose results are kept. Inference tensors could not be saved for the backward pass
 // of a later call, so while this lives, none are made.
 class KeptPastInference {
  public:

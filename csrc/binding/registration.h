@@ -63,6 +63,16 @@ OpDefinition define_op(torch::Library& library, const std::string& schema,
       .batching(rule);
 }
 
+// An op that only calls others, from which it has its derivatives, batching rule and trace. It may
+// be handed any tensor, and so must read none.
+template <auto Function>
+void define_composite(torch::Library& library, const std::string& schema) {
+  using c10::DispatchKey;
+  OpDefinition(library, schema)
+      .kernel<Function>(
+          {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatchedDecomposition});
+}
+
 // A handle that calls one of our ops through the dispatcher. On a hot path, keep it in a static.
 template <typename Signature>
 auto find_op(const char* qualified_name) {

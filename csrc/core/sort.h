@@ -29,4 +29,17 @@ struct SortedCopies {
 TORCH_EXT_LAUNCHER SortedCopies launch_sort(const SortArgs& args, Workspace& workspace,
                                             StreamHandle stream);
 
+// The same sort for 32-bit keys with a value each, in a file of its own so that it compiles alone.
+struct PairSortArgs {
+  int32_t count;
+  int end_bit;
+  const uint32_t* keys;
+  const uint32_t* values;
+  uint32_t* sorted_keys;
+  uint32_t* sorted_values;
+};
+
+TORCH_EXT_LAUNCHER void launch_sort_pairs(const PairSortArgs& args, Workspace& workspace,
+                                          StreamHandle stream);
+
 }  // namespace torch_ext::ops

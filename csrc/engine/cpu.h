@@ -53,6 +53,7 @@ struct Reader {
     for (int64_t position = piece.begin; position < piece.end; ++position) {
       if constexpr (Kind != Rows::kOneFeature) prefetch(row, position + tuning::kCpuAhead);
       Entry<T> entry{own, row, entries.source(position), entries.id(position)};
+      if constexpr (WeighsSources<Message>) entry.own_weight = message.weight_of(entry.source);
       for (; entry.head < own.heads; ++entry.head) {
         if constexpr (HasWeights<Message>) {
           if (message.weights != nullptr) entry.own_weight = entry.head_of_id(message.weights);
@@ -87,6 +88,9 @@ void fold(const Reader<Message>& reader, const Reducer reducer, int64_t row, con
   // `own` are the cells of the entry's head.
   const auto add = [&](const auto& entry, Partial<Reducer>* __restrict own) {
     const auto loaded = message.load(entry);
+    if constexpr (Emits<Message>) {
+      if (message.per_entry != nullptr) entry.store(message.per_entry, message.emit(entry, loaded));
+    }
     const auto terms = message.terms(entry, loaded);
     HeadOf<Reducer> head = head_of(reducer, message, entry, loaded);
     const auto merge = meet<Reducer>(own->head(), head);
@@ -130,9 +134,11 @@ void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t in
     if (row == cut_row || row == span.end.row) continue;
     auto* out = args.out + row * width;
     if (range.size() == 0) {
-      std::fill_n(out, width, Reducer::of_empty_row());
+      for (int64_t f = 0; f < width; ++f)
+        out[f] = Partial<Reducer>::of_empty_row(reducer, {row, f});
     } else {
-      for (int64_t f = 0; f < width; ++f) out[f] = tail[f].finish(reducer, 0, range.size());
+      for (int64_t f = 0; f < width; ++f)
+        out[f] = tail[f].finish(reducer, 0, {row, f}, range.size());
     }
   }
 }
@@ -157,6 +163,9 @@ struct Engine {
                      [&](int64_t bundle, int64_t feature) { args.merge_bundle(bundle, feature); });
     for_each_feature(args.spans, pass.width,
                      [&](int64_t span, int64_t feature) { args.join_cut_row(span, feature); });
+    if constexpr (Emits<Message>) {
+      if (message.per_entry != nullptr) zero_strays(pass.entries, pass.width, message.per_entry);
+    }
   }
 
   template <typename Message, typename T>
@@ -165,9 +174,7 @@ struct Engine {
     for_each_span(pass, [&](int64_t span) {
       const Reader<Message> reader(message, pass);
       const auto write = [&reader, out](const Entry<T>& entry) {
-        const auto terms = reader.message.terms(entry, reader.message.load(entry));
-        T* own = out + entry.own_id * entry.shape.width + entry.head * entry.shape.head_width;
-        for (int f = 0; f < entry.shape.head_width; ++f) own[f] = static_cast<T>(terms(f));
+        entry.store(out, reader.message.terms(entry, reader.message.load(entry)));
       };
       if (pass.width == 1) {
         reader.template for_each_in_span<Rows::kOneFeature>(span, write);
@@ -193,6 +200,20 @@ struct Engine {
       });
     });
     zero_strays(pass.entries, pass.heads, out);
+  }
+
+  template <typename Step>
+  void for_each_head(const Pass& pass, const Step& step) const {
+    const WholeHead lanes{static_cast<int>(pass.head_width)};
+    parallel_for(pass.entries.offsets.rows, ceil_div(kStreamingGrain, pass.width),
+                 [&](int64_t begin, int64_t end) {
+                   with_wide_vectors([&, own = step] {
+                     for (int64_t row = begin; row < end; ++row) {
+                       for (int64_t head = 0; head < pass.heads; ++head)
+                         own(row * pass.heads + head, head, lanes);
+                     }
+                   });
+                 });
   }
 
  private:

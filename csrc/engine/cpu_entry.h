@@ -17,13 +17,24 @@ Float sum_of(int count, const Term& term) {
   Float sums[kSums] = {};
   int i = 0;
   for (; i + kSums <= count; i += kSums) {
-    for (int k = 0; k < kSums; ++k) sums[k] += term(i + k);
+    for (int k = 0; k < kSums; ++k) sums[k] = sums[k] + term(i + k);
   }
-  Float total = 0;
-  for (; i < count; ++i) total += term(i);
-  for (int k = 0; k < kSums / 2; ++k) sums[k] += sums[k + kSums / 2];
+  Float total{};
+  for (; i < count; ++i) total = total + term(i);
+  for (int k = 0; k < kSums / 2; ++k) sums[k] = sums[k] + sums[k + kSums / 2];
   return total + ((sums[0] + sums[2]) + (sums[1] + sums[3]));
 }
+
+// The lanes of for_each_head: one, which has all the features.
+struct WholeHead {
+  int width;
+
+  static bool is_first() { return true; }
+  void for_each(const auto& visit) const {
+    for (int f = 0; f < width; ++f) visit(f);
+  }
+  [[nodiscard]] auto sum(const auto& term) const { return sum_of<decltype(term(0))>(width, term); }
+};
 
 // A pass's sizes. Loops keep a copy, which stores cannot alias.
 struct Shape {
@@ -70,6 +81,12 @@ struct Entry {
 
   [[nodiscard]] Accumulator<T> weight() const { return own_weight; }
   [[nodiscard]] uint32_t id() const { return static_cast<uint32_t>(own_id); }
+
+  template <typename Terms>
+  void store(T* per_entry, const Terms& terms) const {
+    T* own = per_entry + own_id * shape.width + head * shape.head_width;
+    for (int f = 0; f < shape.head_width; ++f) own[f] = static_cast<T>(terms(f));
+  }
 
   template <typename TermsOf>
   [[nodiscard]] Accumulator<T> sum_over_head(const TermsOf& terms_of) const {

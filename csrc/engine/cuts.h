@@ -36,7 +36,7 @@ struct Reduce {
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t bundles() const {
-    return (spans - 1) / tuning::kBundle;
+    return spans <= tuning::kMostUnbundled ? 0 : (spans - 1) / tuning::kBundle;
   }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Cell* opening(int64_t span) const {
     return cells + 2 * span * pass.width;
@@ -67,7 +67,8 @@ struct Reduce {
     if (start < (span - 1) * pass.entries.span_length) {
       before = merge_tails(start / pass.entries.span_length, span, feature);
     }
-    out[row * pass.width + feature] = merge(before, last).finish(reducer, 0, range.size());
+    out[row * pass.width + feature] =
+        merge(before, last).finish(reducer, 0, {row, feature}, range.size());
   }
 
  private:
@@ -96,7 +97,8 @@ struct Reduce {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Cell merge_tails(int64_t begin, int64_t end,
                                                        int64_t feature) const {
     constexpr int64_t kBundle = tuning::kBundle;
-    const int64_t bundled_begin = lesser(ceil_div(begin, kBundle) * kBundle, end);
+    const int64_t bundled_begin =
+        bundles() == 0 ? end : lesser(ceil_div(begin, kBundle) * kBundle, end);
     const int64_t bundled_end = greater(end / kBundle * kBundle, bundled_begin);
     Cell total = merge_strided(Cell::identity(), tail(begin) + feature, bundled_begin - begin,
                                2 * pass.width);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/dot.h"
+#include "engine/heads.h"
 #include "engine/map.h"
 #include "engine/reduce.h"
 
@@ -34,7 +35,9 @@ struct GpuEngine {
            Divisor(room * size));
     if (args.spans == 1) return;
     const Divisor width(pass.width);
-    launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * pass.width), stream, args, width);
+    if (args.bundles() > 0) {
+      launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * pass.width), stream, args, width);
+    }
     launch(join_kernel<Reducer>, Vectorized(args.spans * pass.width), stream, args, width);
   }
 
@@ -57,6 +60,15 @@ struct GpuEngine {
     const Vectorized policy = plan(kernel, groups, pass.entries);
     launch(kernel, policy, stream, pass, message, out, groups, Divisor(pass.entries.spans()),
            head_bits);
+  }
+
+  template <typename Step>
+  void for_each_head(const Pass& pass, const Step& step) const {
+    const int64_t items = pass.entries.offsets.rows * pass.heads;
+    const int lane_bits = index_bits(
+        lesser<int64_t>(ceil_div(pass.head_width, tuning::kHeadFeaturesPerLane), kLanes));
+    launch(head_kernel<Step>, Tiles<1>::policy(items << lane_bits), stream, step, items,
+           Divisor(pass.heads), static_cast<int>(pass.head_width), lane_bits);
   }
 
  private:

@@ -93,6 +93,16 @@ class LaneEntry {
     return static_cast<uint32_t>(place_.first_id) + id_;
   }
 
+  template <typename Terms>
+  __device__ void store(T* per_entry, const Terms& terms) const {
+    Pack<T, N> values;
+    TORCH_EXT_UNROLL
+    for (int f = 0; f < N; ++f) values.at[f] = static_cast<T>(terms(f));
+    const int64_t width = place_.pass.width;
+    T* address = RowsFrom(per_entry + place_.first_id * width + place_.feature, width)[id_];
+    store_streaming(reinterpret_cast<Pack<T, N>*>(address), values);
+  }
+
   // The whole warp comes here together. Each warp that has part of a wide head sums all of it.
   template <typename TermsOf>
   __device__ Accumulator<T> sum_over_head(const TermsOf& terms_of) const {

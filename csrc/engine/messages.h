@@ -9,7 +9,8 @@
 //
 //   of_source(x), of_row(x), of_id(x)        its features in a [sources, rows or entries, width]
 //   head_of_source(x), head_of_row(x), ...   its head's number in a [..., heads]
-//   weight()                                 the same for the message's `weights`, or 1 if null
+//   weight()                                 the same for the message's `weights`, or 1 if null;
+//                                            or in a reduction, its weight_of(source)
 //   id()
 //   sum_over_head(terms_of)                  in score(): terms_of(entry)(f), summed over the head
 //
@@ -20,7 +21,10 @@
 //   kReadsRow        of_row or head_of_row, in a reduction
 //   kSumsOverHead    sum_over_head
 //
-// And kIsLean says that it only multiplies, which leaves registers for more warps.
+// A reduction's message that has a pointer `per_entry` also has emit(entry, loaded), which is like
+// terms(). Those are written there as by a map, unless it is null, which saves a second pass.
+//
+// kIsLean says that a message only multiplies, which leaves registers for more warps.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +43,12 @@ concept SumsOverHead = Message::kSumsOverHead;
 template <typename Message>
 concept HasWeights = requires(Message message) { message.weights; };
 
+template <typename Message>
+concept WeighsSources = requires(Message message) { message.weight_of(0); };
+
+template <typename Message>
+concept Emits = requires(Message message) { message.per_entry; };
+
 // For load() to return two things.
 template <typename First, typename Second>
 struct Both {
@@ -50,6 +60,19 @@ template <typename First, typename Second>
 TORCH_EXT_HOST_DEVICE Both<First, Second> both(const First& first, const Second& second) {
   return {first, second};
 }
+
+// x[source, f]
+template <typename T>
+struct Source {
+  using Element = T;
+
+  const T* x;
+
+  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const { return entry.of_source(x); }
+  TORCH_EXT_HOST_DEVICE auto terms(const auto& /*entry*/, const auto& source) const {
+    return [source](int f) -> Accumulator<T> { return source[f]; };
+  }
+};
 
 // weights[id, head] * x[source, f]
 template <typename T>

@@ -83,9 +83,21 @@ struct Partial : HeadOf<Reducer> {
     return one;
   }
 
+  TORCH_EXT_HOST_DEVICE static typename Reducer::Out of_empty_row(
+      [[maybe_unused]] const Reducer& reducer, [[maybe_unused]] Place place) {
+    if constexpr (NeedsPlace<Reducer>) {
+      return identity().finish(reducer, 0, place, 0);
+    } else {
+      return Reducer::of_empty_row();
+    }
+  }
+
   [[nodiscard]] TORCH_EXT_HOST_DEVICE typename Reducer::Out finish(
-      const Reducer& reducer, int f, [[maybe_unused]] int64_t length) const {
-    if constexpr (HasHead<Reducer>) {
+      const Reducer& reducer, int f, [[maybe_unused]] Place place,
+      [[maybe_unused]] int64_t length) const {
+    if constexpr (NeedsPlace<Reducer>) {
+      return reducer.finish(at[f], head(), place);
+    } else if constexpr (HasHead<Reducer>) {
       return reducer.finish(at[f], head());
     } else if constexpr (NeedsLength<Reducer>) {
       return reducer.finish(at[f], length);

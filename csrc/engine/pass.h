@@ -7,6 +7,10 @@
 //
 // The last two write 0 for an entry in no row. A message (messages.h) says what an entry's terms
 // are, and a reducer (reducers.h) what to make of them. All tensors are contiguous.
+//
+// For the work on rows alone that goes with a pass, for_each_head(pass, step) calls
+// step(row * heads + head, head, lanes). The lanes share out the head's features: they offer
+// for_each(visit), sum(term) and is_first().
 #pragma once
 
 #include <cstdint>

@@ -61,8 +61,9 @@ class SpanReduction {
     const Entries& entries = args_.pass.entries;
     Walk walk(entries, index_, [&](int64_t row, unsigned empty) {
       for (int i = groups_.own(); i < kLanes; i += groups_.count()) {
-        if (((empty >> i) & 1) != 0)
-          write(rows_of_out(row), i, Pack<Out, N>::of(Reducer::of_empty_row()));
+        if (((empty >> i) & 1) == 0) continue;
+        write(rows_of_out(row), i,
+              [&](int f) { return States::of_empty_row(args_.reducer, {row + i, feature_ + f}); });
       }
     });
     if constexpr (ReadsRow<Message>) walk.mark_every_entry();
@@ -75,10 +76,10 @@ class SpanReduction {
     if constexpr (HasWeights<Message>) {
       stages_weights = message_.weights != nullptr && args_.pass.heads == 1;
     }
-    const auto on_ids = [&](int64_t first_id, const Pack<uint32_t, kRun>& ids) {
-      stage_weights(stages_weights, first_id, ids);
+    const auto on_share = [&](int64_t first_id, const Share& ids, const Share& sources) {
+      stage_weights(stages_weights, first_id, ids, sources);
     };
-    walk.for_each_tile(stages_weights, on_ids, [&](const Tile& tile) {
+    walk.for_each_tile(stages_weights, on_share, [&](const Tile& tile) {
       for (int first = 0; first < tile.count; first += groups_.count() * kRun) {
         reduce(load(tile, first + groups_.own() * kRun));
       }
@@ -93,8 +94,14 @@ class SpanReduction {
 
   // With one head, all lanes want the same weights, so the warp loads them together.
   __device__ void stage_weights([[maybe_unused]] bool are_given, [[maybe_unused]] int64_t first_id,
-                                [[maybe_unused]] const Pack<uint32_t, kRun>& ids) const {
-    if constexpr (HasWeights<Message>) {
+                                [[maybe_unused]] const Share& ids,
+                                [[maybe_unused]] const Share& sources) const {
+    if constexpr (WeighsSources<Message>) {
+      Pack<Weight, kRun> weights;
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kRun; ++k) weights.at[k] = message_.weight_of(sources.at[k]);
+      stage(staged_weights(), weights);
+    } else if constexpr (HasWeights<Message>) {
       auto weights = Pack<Weight, kRun>::of(1);
       if (are_given) {
         const RowsFrom<const T> all(message_.weights + first_id, 1);
@@ -116,7 +123,9 @@ class SpanReduction {
     run.marks = load_run(tile.marks + first);
     TORCH_EXT_UNROLL
     for (int k = 0; k < kRun; ++k) run.loaded[k] = message_.load(run[k]);
-    if constexpr (HasWeights<Message>) {
+    if constexpr (WeighsSources<Message>) {
+      run.weights = load_run(staged_weights() + first);
+    } else if constexpr (HasWeights<Message>) {
       if (args_.pass.heads == 1 || message_.weights == nullptr) {
         run.weights = load_run(staged_weights() + first);
       } else {
@@ -127,6 +136,13 @@ class SpanReduction {
     TORCH_EXT_UNROLL
     for (int k = 0; k < kRun; ++k) {
       run.heads[k] = head_of(args_.reducer, message_, run[k], run.loaded[k]);
+    }
+    if constexpr (Emits<Message>) {
+      const int count = writes_ && message_.per_entry != nullptr ? tile.count - first : 0;
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kRun; ++k) {
+        if (k < count) run[k].store(message_.per_entry, message_.emit(run[k], run.loaded[k]));
+      }
     }
     return run;
   }
@@ -207,17 +223,21 @@ class SpanReduction {
       const IndexArray& indptr = args_.pass.entries.offsets.indptr;
       length = indptr[span_.begin.row + row + 1] - indptr[span_.begin.row + row];
     }
-    Pack<Out, N> results;
-    TORCH_EXT_UNROLL
-    for (int f = 0; f < N; ++f) results.at[f] = states.finish(args_.reducer, f, length);
-    write(out_, row, results);
+    write(out_, row, [&](int f) {
+      return states.finish(args_.reducer, f, {span_.begin.row + row, feature_ + f}, length);
+    });
   }
 
   [[nodiscard]] __device__ Out* rows_of_out(int64_t first) const {
     return args_.out + first * args_.pass.width + feature_;
   }
 
-  __device__ void write(Out* first, unsigned row, const Pack<Out, N>& results) const {
+  template <typename ResultOf>
+  __device__ void write(Out* first, unsigned row, const ResultOf& result_of) const {
+    if (NeedsPlace<Reducer> && !writes_) return;
+    Pack<Out, N> results;
+    TORCH_EXT_UNROLL
+    for (int f = 0; f < N; ++f) results.at[f] = result_of(f);
     const RowsFrom out(first, args_.pass.width);
     if (writes_) store_streaming(reinterpret_cast<Pack<Out, N>*>(out[row]), results);
   }
@@ -255,6 +275,10 @@ __global__ void __launch_bounds__(kWalkBlock, tuning::blocks_per_sm<typename Mes
     SpanReduction<N, Message, Reducer>(args, message, groups, head_room, span, pass).run();
   });
   check_offsets(args.pass.entries.offsets);
+  if constexpr (Emits<Message>) {
+    if (message.per_entry != nullptr)
+      zero_strays(args.pass.entries, args.pass.width, message.per_entry);
+  }
 }
 
 template <typename Reducer>

@@ -4,7 +4,9 @@
 //   lift(term, id)                    the State of one entry, whose term is in the accumulator type
 //   Out, finish(state), of_empty_row()
 //
-// With kNeedsLength, finish() also gets the row's length.
+// With kNeedsLength, finish() also gets the row's length. With kNeedsPlace it is
+// finish(state, head, place), which is called once for each result, of empty rows too, and may
+// write more than it returns.
 //
 // A reducer may keep a Head besides: state that all features of a head share, such as the running
 // maximum of an online softmax. It then has no_head() and lift_head(score), and finish() also gets
@@ -34,6 +36,15 @@ concept HasHead = requires { typename Reducer::Head; };
 
 template <typename Reducer>
 concept NeedsLength = Reducer::kNeedsLength;
+
+template <typename Reducer>
+concept NeedsPlace = Reducer::kNeedsPlace;
+
+// Of a result.
+struct Place {
+  int64_t row;
+  int64_t feature;
+};
 
 // Of messages too.
 template <typename Part>

@@ -14,6 +14,7 @@ inline constexpr int kRun            =    8;  // * entries whose loads a lane ha
 inline constexpr int kWarpsPerBlock  =    4;  // * each has its own tile and marks in shared memory
 inline constexpr int kLongestSpan    = 2048;  // * two bytes of marks for each step
 inline constexpr int kShortestSpan   =   64;  // * a span costs a search and a cut
+inline constexpr int kHeadFeaturesPerLane = 4;  // * in the steps on rows alone
 inline constexpr unsigned kStrayBlocks = 256; //   that look for entries in no row
 
 // * Blocks to fit on an SM, which sets the registers that a kernel may have: about as few as it
@@ -27,6 +28,7 @@ inline constexpr Residency kResidency[] = {
 
 // Joining cut rows, on both
 inline constexpr int64_t kBundle     =   64;  // * spans whose tails are merged in advance
+inline constexpr int64_t kMostUnbundled = 512;  // * spans so few that bundles do not repay a launch
 inline constexpr int kJoinBatch      =   16;  //   states whose loads are under way at once
 
 // On a CPU

@@ -66,6 +66,8 @@ __device__ Pack<Word, kRun> load_run(const Word* staged) {
 }
 
 // A lane's share of a tile is every kLanes-th entry.
+using Share = Pack<uint32_t, kRun>;
+
 template <typename Word>
 __device__ void stage(Word* staged, const Pack<Word, kRun>& share) {
   TORCH_EXT_UNROLL
@@ -125,10 +127,11 @@ class Walk {
     __syncwarp();
   }
 
-  // Calls on_tile(tile) on the entries in order. Before that, on_ids(first_id, this lane's share of
-  // the ids) may stage more: for the first tile, and for all if `needs_ids`.
-  template <typename OnIds, typename OnTile>
-  __device__ void for_each_tile(bool needs_ids, const OnIds& on_ids, const OnTile& on_tile) const {
+  // Calls on_tile(tile) on the entries in order. Before that, on_share(first_id, this lane's ids,
+  // its sources) may stage more: for the first tile, and for all if `needs_ids`.
+  template <typename OnShare, typename OnTile>
+  __device__ void for_each_tile(bool needs_ids, const OnShare& on_share,
+                                const OnTile& on_tile) const {
     const bool has_sources = entries_.sources.data != nullptr;
     const bool has_ids = entries_.ids.data != nullptr;
     for (int done = 0; done < count_; done += kTileSize) {
@@ -141,8 +144,8 @@ class Walk {
         Share sources = share_of(entries_.sources, first, count);
         Share ids = share_of(entries_.ids, first, count);
         if (has_ids && !keep_below(ids, entries_.offsets.entries)) report(first, count);
-        on_ids(tile.first_id, ids);
         if (has_sources && !keep_below(sources, entries_.source_count)) report(first, count);
+        on_share(tile.first_id, ids, sources);
         stage(shared_.sources, sources);
         stage(shared_.ids, ids);
         __syncwarp();
@@ -153,8 +156,6 @@ class Walk {
   }
 
  private:
-  using Share = Pack<uint32_t, kRun>;
-
   struct alignas(kPackBytes) Shared {
     uint32_t sources[kTileSize];
     uint32_t ids[kTileSize];
@@ -291,7 +292,7 @@ __device__ void for_each_tile(const Entries& entries, const Groups& groups, cons
     Walk walk(entries, spans.value() - 1 - span, [](int64_t /*row*/, unsigned /*empty*/) {});
     walk.mark_every_entry();
     walk.for_each_tile(
-        false, [](int64_t /*first_id*/, const auto& /*ids*/) {},
+        false, [](const auto&... /*share*/) {},
         [&](const Tile& tile) { on_tile(tile, walk.span().begin.row, pass); });
   });
 }

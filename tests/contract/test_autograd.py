@@ -42,7 +42,8 @@ def test_one_gradient_without_the_other(op, device):
         assert_same(one.args[index].grad, both.args[index].grad)
 
 
-@every_differentiable_op
+# A degree of 0 gives _propagate zeros of another kind.
+@each_of(op for op in OPS if op.differentiable and op.name != "_propagate")
 def test_nothing_passes_through_an_entry_in_no_row(op, device):
     """Not even a NaN that its gradient brings. Every float is positive, so only such a 0 is one."""
     for call in op.samples():
@@ -89,7 +90,8 @@ def test_checkpointing(op, device):
     assert_same(*(torch.autograd.grad(y.square().sum(), floats) for y in results))
 
 
-@every_differentiable_op
+# An extreme saves its positions instead.
+@each_of(op for op in OPS if op.differentiable and op.name != "_scatter_extreme")
 def test_changing_a_saved_index_raises(op, device):
     call = requiring_grad(op, op.sized(9).to(device))
     result = call(op.function)

@@ -7,11 +7,16 @@ from op_table import OPS, each_of, every_op, requiring_grad
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
+# These read no tensor, and only call other ops. The tests of their Python functions cover them.
+COMPOSITES = {"_edge_groups", "_spmm", "_gather", "_gather_csr", "_softmax", "_log_softmax"}
+COMPOSITES |= {f"_scatter{kind}" for kind in ["", "_with_args", "_std", "_logsumexp"]}
+COMPOSITES |= {"_segment_csr", "_segment_csr_with_args"}
+
 
 def ops_with_tensors():
     names = torch._C._dispatch_get_all_op_names()
     registered = {name.partition("::")[2] for name in names if name.startswith("torch_ext::")}
-    return registered - {"_built_with_cuda"}
+    return registered - {"_built_with_cuda", "_reuse_graphs"} - COMPOSITES
 
 
 def test_every_registered_op_has_a_row():

@@ -145,7 +145,9 @@ def test_per_sample_gradients_and_nested_vmaps(op, device):
     )
 
     def of_both(first, last):
-        return gradient(first * last) if len(floats) == 1 else gradient(first, last)
+        if len(floats) == 1:
+            return gradient(first * last)
+        return gradient(first, *floats[1:-1], last)
 
     actual = func.vmap(lambda first: func.vmap(lambda last: of_both(first, last))(inner))(outer)
     assert_close(actual, stacked(stacked(of_both(a, b) for b in inner) for a in outer))

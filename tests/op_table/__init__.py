@@ -2,9 +2,10 @@
 
 import pytest
 
-from op_table import graph, lookup, patterns, search, streaming
+from op_table import graph, layers, lookup, patterns, scatter, search, streaming
 
-OPS = [row for family in [streaming, search, lookup, patterns, graph] for row in family.ROWS]
+FAMILIES = [streaming, search, lookup, patterns, graph, scatter, layers]
+OPS = [row for family in FAMILIES for row in family.ROWS]
 
 
 def each_of(ops):

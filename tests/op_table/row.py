@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import torch
 from inputs import Call, assert_close, assert_same
+from torch.utils._pytree import tree_leaves
 
 import torch_ext
 
@@ -23,12 +24,27 @@ class Op:
     variant: str = ""
     # Whether its samples are free of rounding.
     is_exact: bool = True
+    # Whether they sum hundreds of rounded terms, which float32's usual tolerance is too tight for.
+    has_long_sums: bool = False
+    # The tests of derivatives take one output. This makes one of several.
+    as_one: Callable | None = None
+
+    def __post_init__(self):
+        object.__setattr__(self, "reference", self._with_one_output(self.reference))
+
+    def _with_one_output(self, function):
+        as_one = self.as_one
+        return (lambda *args: as_one(*function(*args))) if as_one else function
 
     def __str__(self):
         return f"{self.name}-{self.variant}" if self.variant else self.name
 
     def assert_equal(self, actual, expected):
-        (assert_same if self.is_exact else assert_close)(actual, expected)
+        if self.has_long_sums and tree_leaves(actual)[0].dtype == torch.float32:
+            options = {"rtol": 1e-4, "atol": 1e-4, "check_device": False}
+            torch.testing.assert_close(actual, expected, **options)
+        else:
+            (assert_same if self.is_exact else assert_close)(actual, expected)
 
     def floats(self, call):
         return [call.args[i] for i in self.differentiable if call.args[i] is not None]
@@ -53,4 +69,5 @@ class Op:
     def function(self):
         """As users call it."""
         packet = self.name.partition(".")[0]
-        return getattr(torch_ext, packet) if packet in torch_ext.__all__ else self.overload
+        is_public = packet in torch_ext.__all__
+        return self._with_one_output(getattr(torch_ext, packet) if is_public else self.overload)

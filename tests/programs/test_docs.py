@@ -11,6 +11,7 @@ from toolchain import ROOT, need_pyg
         "docs/operators.md",
         "docs/csr.md",
         "docs/pyg.md",
+        "docs/scatter.md",
         "docs/migrating.md",
         "docs/launch.md",
     ],

@@ -7,7 +7,7 @@ import socket
 import pytest
 import torch
 from inputs import assert_same
-from toolchain import python, succeeded
+from toolchain import need_pyg, python, succeeded
 
 from benchmarks.harness import Case, Harness, WrongResultError
 
@@ -64,6 +64,27 @@ def test_one_seed_trains_the_same_weights_twice(model, device, tmp_path):
 @pytest.mark.parametrize("model", ["gcn", "gat"])
 def test_a_compiled_classifier_learns(model):
     assert classify("--model", model, "--epochs", 200, "--compile", "--amp") > 85
+
+
+def regression_errors(*arguments):
+    """(the model's, that of the mean alone)"""
+    need_pyg()
+    done = python("examples/graph_regression.py", *arguments)
+    return tuple(map(float, re.search(r"error: (\S+), against (\S+)", succeeded(done)).groups()))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--device", "cpu"]]
+    + [pytest.param(flags, marks=pytest.mark.gpu) for flags in [[], ["--cuda-graph"]]],
+    ids=str,
+)
+def test_a_gine_learns_molecules_and_repeats_its_bits(flags, tmp_path):
+    for name in ["first", "second"]:
+        options = ["--epochs", 1, "--batch-size", 16, "--save", tmp_path / name]
+        error, of_the_mean = regression_errors(*flags, *options)
+        assert error < 0.6 * of_the_mean
+    assert_same(torch.load(tmp_path / "first"), torch.load(tmp_path / "second"))
 
 
 def test_the_demo_explains_a_bad_graph(tmp_path):

@@ -149,8 +149,10 @@ def test_a_method_that_is_replaced_in_pygs_class(kind, name, doubling, monkeypat
 def test_an_infinite_feature_on_a_node_with_a_self_loop(name, form, t, device, mode):
     layer = unit(getattr(pyg, name), device)
     if name == "GATConv":
+        # Or the scores would be NaN.
         layer._score = lambda features, _: torch.zeros_like(features)
-    result = mode(layer)(t([[inf], [1.0]]), form(t([[0], [0]]), 2))
+    x = t([[inf], [1.0]])
+    result = mode(layer)(x if name == "GCNConv" else (x, None), form(t([[0], [0]]), 2))
     assert result.flatten().tolist() == [inf, 1]
 
 
@@ -255,7 +257,7 @@ def test_export_with_free_sizes(strict, device):
     program = torch.export.export(
         network, problem(30, 200, device), dynamic_shapes=free_sizes(), strict=strict
     )
-    assert "csr_spmm" in program.graph_module.code
+    assert "_propagate" in program.graph_module.code
     other = problem(50, 77, device)
     torch.testing.assert_close(program.module()(*other), network(*other))
 

@@ -59,7 +59,9 @@ def assert_match(ours, theirs, x, graph, edges, *more, **options):
 
 
 def speeds_up(layer, *arguments):
-    return "csr_spmm" in ops_called(lambda: layer(*arguments))
+    return bool(
+        {"csr_spmm", "_propagate", "_gat", "_spmm"} & set(ops_called(lambda: layer(*arguments)))
+    )
 
 
 def case(name, is_fast=True, **options):
@@ -279,7 +281,7 @@ def test_one_compiled_graph_serves_many_graphs(form, device, compile_afresh):
         assert_match(compiled, network, floats(nodes, 5, device=device), graph, graph)
         counts.append(counter.frame_count)
     x = floats(nodes, 5, device=device)
-    assert {"csr_spmm", "segment_softmax"} <= set(ops_called(lambda: compiled(x, graph)))
+    assert {"_propagate", "_gat"} <= set(ops_called(lambda: compiled(x, graph)))
     # An EdgeIndex makes its size a constant.
     assert counts[0] == counts[1] or isinstance(graph, EdgeIndex)
 

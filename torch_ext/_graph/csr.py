@@ -151,15 +151,28 @@ class CSR:
     def _search_hints(self) -> dict[str, Any]:
         return {"sorted_indices": True, "hash_index": self._hash_index}
 
-    def spmm(self, x: Tensor, values: Tensor | None = None, reduce: Reduce = "sum") -> Tensor:
+    def spmm(
+        self,
+        x: Tensor,
+        values: Tensor | None = None,
+        reduce: Reduce = "sum",
+        *,
+        combine: Literal["mul", "add"] = "mul",
+        activation: Literal["relu"] | None = None,
+    ) -> Tensor:
         """`out[r] = reduce(values[e] * x[c])` over the entries e = (r, c). An empty row gives 0.
 
-        `x` is `[cols, F]`, or `[cols, H, F]` with `values` of `[nnz, H]`.
+        `x` is `[cols, F]`, or `[cols, H, F]` with `values` of `[nnz, H]`. `values` may also have a
+        whole row of features for each entry. `combine="add"` adds them in place of multiplying,
+        and `activation` is applied to each entry's term.
         """
         self._require_rows("spmm", "x", x, self.shape[1], "columns")
-        out: Tensor = ops.csr_spmm.default(
-            *self._pattern[:3], x, values, reduce, *self._transpose_for(x)
-        )
+        own, transpose = self._pattern[:3], self._transpose_for(x)
+        out: Tensor
+        if combine == "mul" and activation is None and (values is None or values.dim() == 1):
+            out = ops.csr_spmm.default(*own, x, values, reduce, *transpose)
+        else:
+            out = ops._spmm.default(*own, *transpose, x, values, reduce, combine, activation)
         return out
 
     def sddmm(self, a: Tensor, b: Tensor, op: Literal["dot", "add"] = "dot") -> Tensor:
@@ -175,7 +188,8 @@ class CSR:
 
     def _transpose_for(self, by_col: Tensor) -> tuple[Tensor | None, ...]:
         """Only the gradient of a tensor with a row for each column needs it."""
-        return self.T._pattern[:3] if by_col.requires_grad and torch.is_grad_enabled() else ()
+        is_needed = by_col.requires_grad and torch.is_grad_enabled()
+        return self.T._pattern[:3] if is_needed else (None, None, None)
 
     @staticmethod
     def _require_rows(method: str, name: str, tensor: Tensor, count: int, things: str) -> None:

@@ -37,7 +37,7 @@ def give_derived(
         return give_derived(made, lambda: pattern, known=itself())
 
     def with_self_loops() -> tuple["CSR", Tensor]:
-        looped = Pattern.of_edges(*pattern.coo(), pattern.shape, self_loops=True)
+        looped = pattern.with_self_loops()
         assert looped.order is not None
         return give_derived(make(looped.as_stored())), looped.order
 

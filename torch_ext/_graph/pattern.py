@@ -32,13 +32,6 @@ class Pattern(NamedTuple):
         """From (indptr, indices, order)."""
         return Pattern(arrays[0], arrays[1], arrays[2], arrays[0].new_empty(num_cols, 0))
 
-    @staticmethod
-    def of_edges(
-        target: Tensor, source: Tensor, shape: tuple[int, int], self_loops: bool
-    ) -> "Pattern":
-        """Never syncs. New self loops are listed after the edges, and old ones are in no row."""
-        return Pattern.of(ops._csr_of_edges(target, source, *shape, self_loops), shape[1])
-
     @property
     def shape(self) -> tuple[int, int]:
         return self.indptr.shape[0] - 1, self.extent.shape[0]
@@ -54,6 +47,14 @@ class Pattern(NamedTuple):
     def transposed(self) -> "Pattern":
         rows, cols = self.shape
         return Pattern.of(ops._csr_transpose(self.indptr, self.indices, self.order, cols), rows)
+
+    def with_self_loops(self) -> "Pattern":
+        """The loops are listed after the entries, and the old ones are in no row.
+
+        Its rows are in the order of listing, not of columns, so it is only for message passing.
+        """
+        arrays = ops._group_edges(torch.stack(self.coo()), 0, *self.shape, True, True, False)
+        return Pattern.of(arrays, self.shape[1])
 
     def as_stored(self) -> "Pattern":
         """As if the caller had listed the entries in the order in which they are stored."""

@@ -3,10 +3,9 @@ from typing import Any, get_args
 from torch import Tensor
 from torch_geometric import nn
 
-from torch_ext._library import ops
-from torch_ext._ops.segment import Reduce, segment_reduce
-from torch_ext.pyg.fallback import Unscriptable, fuse_as_its_reduction, is_for_another_runtime
-from torch_ext.pyg.graphs import plain
+from torch_ext._ops.segment import Reduce
+from torch_ext.pyg.fallback import Unscriptable, fuse_as_its_reduction
+from torch_ext.pyg.functions import reduce_for
 
 
 class Aggregation(Unscriptable, nn.Aggregation):  # type: ignore[misc]
@@ -30,14 +29,7 @@ class Aggregation(Unscriptable, nn.Aggregation):  # type: ignore[misc]
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        if not x.is_floating_point() or is_for_another_runtime():
-            out: Tensor = self.reduce(x, index, ptr, dim_size, dim, self.reduction)
-            return out
-        order = None
-        if ptr is None:
-            ptr, order = ops._group_index(plain(index), dim_size)
-        reduced = segment_reduce(x.movedim(dim, 0), plain(ptr), self.reduction, edge_ids=order)
-        return reduced.movedim(0, dim)
+        return reduce_for(self, x, index, ptr, dim_size, dim, self.reduction)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.reduction!r})"

@@ -1,15 +1,17 @@
-"""From the graph that a layer is given to a sorted one."""
+"""The forms in which a layer may be given its graph."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex, Index
+from torch_geometric import EdgeIndex
 
 from torch_ext._graph.csr import CSR
 from torch_ext._graph.formats import Listing
-from torch_ext._graph.pattern import Pattern, last_self_loops
-from torch_ext.pyg.fallback import is_for_another_runtime
+from torch_ext._graph.pattern import last_self_loops
+from torch_ext._library import ops
+from torch_ext.pyg.fallback import is_sparse
+from torch_ext.pyg.functions import is_for_another_runtime, plain
 
 
 def to_csr(edge_index: Tensor, size: int | tuple[int, int]) -> CSR:
@@ -22,29 +24,42 @@ def to_csr(edge_index: Tensor, size: int | tuple[int, int]) -> CSR:
     return CSR._from(Listing("edges", target, source, (targets, sources)), "pyg.to_csr")
 
 
-def plain(tensor: Any) -> Tensor:
-    unwrapped: Tensor = tensor.as_tensor() if isinstance(tensor, (EdgeIndex, Index)) else tensor
-    return unwrapped
-
-
-def _ends(edge_index: Tensor) -> tuple[Tensor, Tensor]:
+def check_edges(edge_index: Tensor) -> None:
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         raise ValueError(f"edge_index must have shape [2, edges], got {list(edge_index.shape)}")
     if edge_index.dtype not in (torch.int32, torch.int64):
         raise ValueError(f"edge_index must be int32 or int64, got {edge_index.dtype}")
+
+
+def _ends(edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    check_edges(edge_index)
     return plain(edge_index)[0], plain(edge_index)[1]
 
 
-def _targets_and_sources(flow: str, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-    first, second = _ends(edge_index)
-    return (second, first) if flow == "source_to_target" else (first, second)
+def edge_count(edge_index: Any) -> int:
+    count: int = edge_index.nnz if isinstance(edge_index, CSR) else edge_index.shape[1]
+    return count
 
 
-def is_sized_as_pyg_would(edge_index: Any, target: Tensor | None, size: Any) -> bool:
-    """False where an EdgeIndex and `size` disagree on the targets. PyG has its own rules there."""
-    if target is not None or size is None or not isinstance(edge_index, EdgeIndex):
-        return True
-    return bool(edge_index.sparse_size()[1] == size[1])
+def listed(edge_index: Any, weight: Tensor | None = None) -> tuple[Any, Tensor | None]:
+    """A sparse tensor as edges and their weights. Any other graph stays, with these weights."""
+    if not is_sparse(edge_index):
+        return edge_index, weight
+    values = edge_index.values()
+    if edge_index.layout == torch.sparse_coo:
+        edges = edge_index.indices().flip(0)
+    else:
+        targets = ops.ptr_to_index(edge_index.crow_indices(), values.shape[0])
+        edges = torch.stack([edge_index.col_indices(), targets])
+    return EdgeIndex(edges, sparse_size=tuple(edge_index.shape)[::-1], sort_order="col"), values
+
+
+def disputed_size(edge_index: Any, x: Any, size: Any) -> str | None:
+    """An obstacle to fusing, since PyG has its own rules there."""
+    if size is None or not isinstance(edge_index, EdgeIndex) or isinstance(x, Tensor):
+        return None
+    agree = x[1] is not None or edge_index.sparse_size()[1] == size[1]
+    return None if agree else "the EdgeIndex and size disagree on the targets"
 
 
 def shape_for(
@@ -67,36 +82,6 @@ def shape_for(
     ):
         raise ValueError(f"size is {size}, but the features are for {counts} nodes")
     return counts[1], counts[0]
-
-
-def messages(
-    flow: str, edge_index: Any, shape: tuple[int, int], self_loops: bool
-) -> tuple[CSR, Tensor | None]:
-    """The graph, listed as it is stored, so that per-message tensors need no permuting.
-
-    And where each message is among the edges and then the new loops, or None if that is its place.
-    """
-    if isinstance(edge_index, CSR):
-        csr = edge_index if flow == "source_to_target" else edge_index.T
-        if csr.shape != shape:
-            raise ValueError(
-                f"the CSR has {csr.shape[1]} sources and {csr.shape[0]} targets, and the layer was "
-                f"given {shape[1]} and {shape[0]}"
-            )
-        if not self_loops:
-            return csr._as_stored(), csr._pattern.order
-        derived = csr._with_caches()._derived
-        if derived is not None:
-            return derived.with_self_loops.value
-        pattern = Pattern.of_edges(*csr.coo(), shape, self_loops)
-    else:
-        pattern = Pattern.of_edges(*_targets_and_sources(flow, edge_index), shape, self_loops)
-    return CSR(pattern.as_stored()), pattern.order
-
-
-def sorted_by_target(flow: str, edge_index: Tensor, shape: tuple[int, int]) -> CSR:
-    """With per-entry tensors in the order of the edges. It never syncs."""
-    return CSR(Pattern.of_edges(*_targets_and_sources(flow, edge_index), shape, False))
 
 
 def old_self_loops(edge_index: Any, nodes: int) -> Tensor:

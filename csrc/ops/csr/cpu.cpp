@@ -25,7 +25,6 @@ void make_keys(const Keys& keys, const KeyArray& out) {
 
 template void make_keys(const CellKeys&, const KeyArray&);
 template void make_keys(const EdgeKeys&, const KeyArray&);
-template void make_keys(const GroupKeys&, const KeyArray&);
 template void make_keys(const TransposedKeys&, const KeyArray&);
 
 void split_keys(const SplitArgs& args) {

@@ -51,10 +51,6 @@ void launch_edge_keys(const EdgeKeys& keys, const KeyArray& out, StreamHandle st
   make_keys(keys, out, stream);
 }
 
-void launch_group_keys(const GroupKeys& keys, const KeyArray& out, StreamHandle stream) {
-  make_keys(keys, out, stream);
-}
-
 void launch_transposed_keys(const TransposedKeys& keys, const KeyArray& out, StreamHandle stream) {
   make_keys(keys, out, stream);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/edges.h"
 #include "core/index_array.h"
 #include "core/launcher.h"
 #include "torch_ext/kernel/expect.h"
@@ -49,7 +50,7 @@ struct CellList {
   }
 };
 
-// A cell is sorted as a key that has its row above its column. Each of the four structs after this
+// A cell is sorted as a key that has its row above its column. Each of the three structs after this
 // gives the key of entry i, and reports a bad one in the words of its caller.
 struct KeyFormat {
   int col_bits;
@@ -73,38 +74,13 @@ struct CellKeys {
   }
 };
 
-// The rows are the targets. With new loops, which follow the edges, an old one goes to a spare row.
+// The rows are the targets.
 struct EdgeKeys {
-  CellList edges;
-  bool has_new_loops;
+  Edges edges;
 
   TORCH_EXT_HOST_DEVICE int64_t operator()(int64_t i, KeyFormat key) const {
-    if (i >= edges.count) return key.of(i - edges.count, i - edges.count);
-    const int64_t target = edges.row[i];
-    const int64_t source = edges.col[i];
-    const bool is_valid = TORCH_EXT_EXPECT(source >= 0 && source < edges.num_cols,
-                                           "torch_ext.pyg: edge %lld of edge_index has the source "
-                                           "%lld, out of range for %lld nodes",
-                                           i, source, edges.num_cols) &&
-                          TORCH_EXT_EXPECT(target >= 0 && target < edges.num_rows,
-                                           "torch_ext.pyg: edge %lld of edge_index has the target "
-                                           "%lld, out of range for %lld nodes",
-                                           i, target, edges.num_rows);
-    if (!is_valid) return 0;
-    return key.of(has_new_loops && source == target ? edges.num_rows : target, source);
-  }
-};
-
-struct GroupKeys {
-  IndexArray index;
-  int64_t size;
-
-  TORCH_EXT_HOST_DEVICE int64_t operator()(int64_t i, KeyFormat key) const {
-    const int64_t group = index[i];
-    const bool is_valid = TORCH_EXT_EXPECT(
-        group >= 0 && group < size,
-        "torch_ext: index[%lld] is %lld, out of range for a dim_size of %lld", i, group, size);
-    return is_valid ? key.of(group, 0) : 0;
+    const Edge edge = edges.checked(edges.load(i), i);
+    return key.of(edges.is_replaced(edge, i) ? edges.targets : edge.target, edge.source);
   }
 };
 
@@ -156,8 +132,6 @@ TORCH_EXT_LAUNCHER void launch_cell_keys(const CellKeys& keys, const KeyArray& o
                                          StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_edge_keys(const EdgeKeys& keys, const KeyArray& out,
                                          StreamHandle stream);
-TORCH_EXT_LAUNCHER void launch_group_keys(const GroupKeys& keys, const KeyArray& out,
-                                          StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_transposed_keys(const TransposedKeys& keys, const KeyArray& out,
                                                StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_split_keys(const SplitArgs& args, StreamHandle stream);

@@ -110,8 +110,7 @@ Arrays csr_sort(const Tensor& row, const Tensor& col, c10::SymInt num_rows, c10:
   return {Sorting{row, row.sym_numel(), num_rows, num_cols}.indptr_of(sorted), sorted.col, order};
 }
 
-// With self loops, each node that is both a source and a target gets one, listed after the edges.
-// The loops that it had stay, but in no row: dropping them would make a size depend on data.
+// Self loops are as in core/edges.h.
 Arrays csr_of_edges(const Tensor& target, const Tensor& source, c10::SymInt targets,
                     c10::SymInt sources, bool self_loops) {
   const Coo any_edges{target, source, targets, sources};
@@ -120,22 +119,12 @@ Arrays csr_of_edges(const Tensor& target, const Tensor& source, c10::SymInt targ
   const Coo edges = any_edges.contiguous();
   const c10::SymInt count = target.sym_numel() + (self_loops ? targets.min(sources) : 0);
   const Sorting sorting{target, count, targets, sources, /*has_spare_row=*/self_loops};
-  const auto [sorted, order] = sorting.sort([&] { return EdgeKeys{edges.list(), self_loops}; },
-                                            TORCH_EXT_ON_GPU(launch_edge_keys));
+  const auto keys_of = [&] {
+    return EdgeKeys{{index_array(edges.row), index_array(edges.col), target.numel(),
+                     targets.expect_int(), sources.expect_int(), self_loops}};
+  };
+  const auto [sorted, order] = sorting.sort(keys_of, TORCH_EXT_ON_GPU(launch_edge_keys));
   return {sorting.indptr_of(sorted), sorted.col, order};
-}
-
-// The indptr and edge_ids with which the segment ops work on an index in any order.
-std::tuple<Tensor, Tensor> group_index(const Tensor& any_index, c10::SymInt size) {
-  constexpr OpChecks kCheck("_group_index");
-  kCheck.index_list("index", any_index);
-  kCheck.matrix_shape(size, 1);
-  const Tensor index = any_index.contiguous();
-  const Sorting sorting{index, index.sym_numel(), size, 1};
-  const auto [sorted, order] =
-      sorting.sort([&] { return GroupKeys{index_array(index), size.expect_int()}; },
-                   TORCH_EXT_ON_GPU(launch_group_keys));
-  return {sorting.indptr_of(sorted), order};
 }
 
 // The same entries with the same ids. One that was in no row is in none afterwards.
@@ -222,9 +211,6 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<csr_transpose>(
       library,
       "_csr_transpose(Tensor indptr, Tensor indices, Tensor? edge_ids, SymInt num_cols" + arrays)
-      .no_autograd();
-  define_op<group_index>(library,
-                         "_group_index(Tensor index, SymInt size) -> (Tensor indptr, Tensor order)")
       .no_autograd();
   define_op<csr_distinct>(library,
                           "csr_distinct(Tensor indptr, Tensor indices, SymInt num_cols, "

@@ -21,18 +21,6 @@ struct RowValue {
 };
 
 template <typename T>
-struct Score {
-  using Element = T;
-
-  const T* scores;
-
-  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const { return entry.of_source(scores); }
-  TORCH_EXT_HOST_DEVICE auto terms(const auto& /*entry*/, const auto& score) const {
-    return [score](int f) -> Accumulator<T> { return score[f]; };
-  }
-};
-
-template <typename T>
 struct NormalizedScore {
   using Element = T;
 
@@ -67,7 +55,7 @@ struct Softmax {
     Workspace& workspace = engine.workspace;
     auto* normalizers =
         workspace.take<Normalizer<Accumulator<T>>>(pass.entries.offsets.rows * pass.width);
-    engine.reduce(pass.without_ids(), Score<T>{typed}, Exponentials<T>{}, normalizers);
+    engine.reduce(pass.without_ids(), Source<T>{typed}, Exponentials<T>{}, normalizers);
     pass.has_checked_offsets = true;
     engine.map(pass, NormalizedScore<T>{typed, normalizers}, static_cast<T*>(out));
   }

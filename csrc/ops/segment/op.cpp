@@ -84,21 +84,6 @@ Tensor segment_centre(const Tensor& src, const Tensor& centres, const Tensor& in
   return out;
 }
 
-Tensor call_gather(const Tensor& src, const Pattern& segments, const c10::SymInt& size) {
-  static const auto op = find_op<decltype(segment_gather)>("torch_ext::segment_gather");
-  return op.call(src, segments.indptr, size, optional_of(segments.ids));
-}
-
-Tensor call_softmax(const Tensor& src, const Pattern& segments) {
-  static const auto op = find_op<decltype(segment_softmax)>("torch_ext::segment_softmax");
-  return op.call(src, segments.indptr, optional_of(segments.ids));
-}
-
-Tensor call_centre(const Tensor& src, const Tensor& centres, const Pattern& segments) {
-  static const auto op = find_op<decltype(segment_centre)>("torch_ext::_segment_centre");
-  return op.call(src, centres, segments.indptr, optional_of(segments.ids));
-}
-
 // Every op here saves its segments first.
 Pattern saved_segments(const Saved& saved) { return {saved.tensors[0], {}, saved.tensors[1]}; }
 
@@ -159,14 +144,6 @@ Tensor record_gather(const Tensor& src, const Tensor& indptr, c10::SymInt size,
   if (recording.has_tangent()) set_tangent(out, call_gather(tangent_of(src), segments, size));
   if (recording.needs_backward()) recording.save({indptr, segments.ids});
   return out;
-}
-
-// A softmax's Jacobian is symmetric, so this serves both directions.
-Tensor times_softmax_jacobian(const Tensor& any_vector, const Tensor& softmax,
-                              const Pattern& segments) {
-  const Tensor vector = any_vector.to(at::toOpMathType(softmax.scalar_type()));
-  const Tensor means = call_segment_reduce(vector.mul(softmax), segments, "sum");
-  return call_centre(vector, means, segments).mul(softmax).to(softmax.scalar_type());
 }
 
 Tensors softmax_backward(const Tensors& grads, const Saved& saved) {

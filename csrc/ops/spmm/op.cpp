@@ -25,12 +25,7 @@ struct Matrix {
   void check(const OpChecks& check, const char* name, const Tensor& x) const {
     own.check_matrix(check);
     check.features(name, x, own.indptr);
-    if (transpose.indptr.defined() || transpose.indices.defined()) {
-      transpose.check_matrix(check);
-      check.same_device("t_indptr", transpose.indptr, "indptr", own.indptr);
-      check.same_shape("t_indices", transpose.indices, "indices", own.indices);
-      check.row_count(name, x, transpose.rows(), "columns");
-    }
+    transpose.check_transpose(check, own, name, x);
     if (!winners.defined()) return;
     check.dtype("winners", winners, DtypeSet("int32", {at::kInt}));
     check.same_device("winners", winners, "indptr", own.indptr);

@@ -1,0 +1,206 @@
+// The sums of message passing: scaled by degrees and with a bias, or with features on the entries.
+#pragma once
+
+#include <cmath>
+
+#include "core/launcher.h"
+#include "core/workspace.h"
+#include "engine/messages.h"
+#include "engine/partial.h"
+#include "engine/pass.h"
+
+namespace torch_ext::ops {
+
+// A power of each node's degree, and 0 for a node without entries. It is worked out from the
+// offsets where it is needed, so that no tensor of weights is made.
+struct DegreeScale {
+  enum class Power : uint8_t { kZero, kMinusOne, kMinusHalf };
+
+  Power power = Power::kZero;
+  IndexArray indptr;
+  int64_t nodes = 0;
+
+  template <typename Float>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Float of(int64_t node) const {
+    if (power == Power::kZero || node >= nodes) return 1;
+    // Unsigned, since bad offsets may overflow.
+    const auto degree = static_cast<Float>(static_cast<uint64_t>(indptr[node + 1]) -
+                                           static_cast<uint64_t>(indptr[node]));
+    return degree == 0 ? 0 : reciprocal(power == Power::kMinusOne ? degree : std::sqrt(degree));
+  }
+};
+
+// scale(source) * x[source, f]
+template <typename T>
+struct ScaledSource {
+  using Element = T;
+  static constexpr bool kIsLean = true;
+
+  const T* x;
+  DegreeScale scale;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto weight_of(int64_t source) const {
+    return scale.of<Accumulator<T>>(source);
+  }
+  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const { return entry.of_source(x); }
+  TORCH_EXT_HOST_DEVICE auto terms(const auto& entry, const auto& source) const {
+    return [source, weight = entry.weight()](int f) { return weight * source[f]; };
+  }
+};
+
+// scale(row) * the sum + bias[f]
+template <typename T>
+struct ScaledSum : Sum<T> {
+  static constexpr bool kNeedsPlace = true;
+
+  DegreeScale scale;
+  const T* bias = nullptr;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, NoHead /*head*/,
+                                               Place place) const {
+    sum *= scale.of<Accumulator<T>>(place.row);
+    return static_cast<T>(bias == nullptr ? sum : sum + load_read_only(bias + place.feature));
+  }
+};
+
+struct Propagation {
+  DType dtype;
+  const void* x;
+  const void* bias;
+  DegreeScale of_rows;
+  DegreeScale of_sources;
+  void* out;
+
+  template <typename T>
+  void run_as(const Pass& pass, const auto& engine) const {
+    engine.reduce(pass, ScaledSource<T>{static_cast<const T*>(x), of_sources},
+                  ScaledSum<T>{{}, of_rows, static_cast<const T*>(bias)}, static_cast<T*>(out));
+  }
+};
+
+// What is made of a node's feature and an entry's. The kernels wait for memory, so these are flags.
+struct Combination {
+  bool adds;
+  bool rectifies;
+
+  // `value`, or 0 where the ReLU is closed.
+  template <typename Float>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Float through_gate(Float value, Float node,
+                                                         Float entry) const {
+    return pick(rectifies & (before_gate(node, entry) <= 0), Float{0}, value);
+  }
+
+  template <typename Float>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Float before_gate(Float node, Float entry) const {
+    return pick(adds, node + entry, node * entry);
+  }
+};
+
+// The combination of x[source, f] and values[id, f]
+template <typename T>
+struct Combined {
+  using Element = T;
+
+  const T* x;
+  const T* values;
+  Combination how;
+
+  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const {
+    return both(entry.of_source(x), entry.of_id(values));
+  }
+  TORCH_EXT_HOST_DEVICE auto terms(const auto& /*entry*/, const auto& loaded) const {
+    return [loaded, own = how](int f) {
+      const Accumulator<T> node = loaded.first[f];
+      const Accumulator<T> value = loaded.second[f];
+      return own.through_gate(own.before_gate(node, value), node, value);
+    };
+  }
+};
+
+// On the transpose: its terms are the gradient of x, and it emits that of the values. So the
+// values, which are most of the traffic, are read once.
+template <typename T>
+struct CombinedGradient {
+  using Element = T;
+  using Float = Accumulator<T>;
+  static constexpr bool kReadsRow = true;
+
+  const T* grad;
+  const T* x;
+  const T* values;
+  Combination how;
+  DegreeScale scale;
+  T* per_entry;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Float weight_of(int64_t source) const {
+    return scale.of<Float>(source);
+  }
+  TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const {
+    return both(entry.of_source(grad), entry.of_id(values));
+  }
+  TORCH_EXT_HOST_DEVICE auto terms(const auto& entry, const auto& loaded) const {
+    return gradient<true>(entry, loaded);
+  }
+  TORCH_EXT_HOST_DEVICE auto emit(const auto& entry, const auto& loaded) const {
+    return gradient<false>(entry, loaded);
+  }
+
+  template <bool OfNode>
+  TORCH_EXT_HOST_DEVICE auto gradient(const auto& entry, const auto& loaded) const {
+    return [loaded, nodes = entry.of_row(x), weight = entry.weight(), own = how](int f) {
+      const Float node = nodes[f];
+      const Float value = loaded.second[f];
+      const Float slope = pick(own.adds, Float{1}, OfNode ? value : node);
+      return own.through_gate(weight * loaded.first[f] * slope, node, value);
+    };
+  }
+};
+
+struct CombinedSum {
+  DType dtype;
+  const void* x;
+  const void* values;
+  Combination how;
+  DegreeScale scale;
+  void* out;
+
+  template <typename T>
+  void run_as(const Pass& pass, const auto& engine) const {
+    engine.reduce(pass, Combined<T>{static_cast<const T*>(x), static_cast<const T*>(values), how},
+                  ScaledSum<T>{{}, scale}, static_cast<T*>(out));
+  }
+};
+
+// `out` is the gradient of x.
+struct CombinedSumGradients : CombinedSum {
+  const void* grad;
+  void* of_values;  // may be null
+
+  template <typename T>
+  void run_as(const Pass& pass, const auto& engine) const {
+    const CombinedGradient<T> message{static_cast<const T*>(grad),
+                                      static_cast<const T*>(x),
+                                      static_cast<const T*>(values),
+                                      how,
+                                      scale,
+                                      static_cast<T*>(of_values)};
+    engine.reduce(pass, message, Sum<T>{}, static_cast<T*>(out));
+  }
+};
+
+namespace cpu {
+void propagate(const Propagation& job, const Pass& pass, Workspace& workspace);
+void sum_combined(const CombinedSum& job, const Pass& pass, Workspace& workspace);
+void differentiate_combined(const CombinedSumGradients& job, const Pass& pass,
+                            Workspace& workspace);
+}  // namespace cpu
+
+TORCH_EXT_LAUNCHER void launch_propagate(const Propagation& job, const Pass& pass,
+                                         Workspace& workspace, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_sum_combined(const CombinedSum& job, const Pass& pass,
+                                            Workspace& workspace, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_differentiate_combined(const CombinedSumGradients& job,
+                                                      const Pass& pass, Workspace& workspace,
+                                                      StreamHandle stream);
+
+}  // namespace torch_ext::ops

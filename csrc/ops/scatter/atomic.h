@@ -1,0 +1,186 @@
+// Scatters of narrow rows without a sort. Integer atomics commute, so the bits are the same on
+// every run: a maximum is taken of ordered words, and a sum in 64-bit fixed point.
+//
+// Each step is called on every element of `src`, or of the result, and a CPU does that in order.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/bits.h"
+#include "core/fast_math.h"
+#include "core/layout.h"
+#include "core/targets.h"
+
+namespace torch_ext::ops {
+
+using Word64 = unsigned long long;  // as CUDA's atomics spell it
+
+template <typename Word>
+TORCH_EXT_HOST_DEVICE void raise_to(Word* cell, Word value) {
+  // A cell only rises, so a stale read is safe. It spares most of the atomics.
+  if (*cell >= value) return;
+#ifdef TORCH_EXT_DEVICE_PASS
+  atomicMax(cell, value);
+#else
+  *cell = value;
+#endif
+}
+
+TORCH_EXT_HOST_DEVICE inline void add_to(Word64* cell, Word64 value) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  atomicAdd(cell, value);
+#else
+  *cell += value;
+#endif
+}
+
+// A word that is greater when the float is, greatest for NaN, and never 0.
+TORCH_EXT_HOST_DEVICE inline uint32_t ordered(float value) {
+  const auto bits = bit_cast<uint32_t>(value + 0.0F);  // which makes the two zeros one
+  return is_nan(value) ? UINT32_MAX
+                       : bits ^ (static_cast<int32_t>(bits) < 0 ? UINT32_MAX : 1U << 31);
+}
+
+TORCH_EXT_HOST_DEVICE inline float from_ordered(uint32_t word) {
+  return bit_cast<float>(word ^ (static_cast<int32_t>(word) < 0 ? 1U << 31 : UINT32_MAX));
+}
+
+TORCH_EXT_HOST_DEVICE inline double power_of_two(int exponent) {
+  return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
+
+// What the steps share. A cell is an element of the result, and its words start as 0.
+template <typename T>
+struct Cells {
+  const T* src;
+  Targets targets;
+  Divisor width;
+  // A term is at most 2 to this power in fixed point, so that no sum overflows.
+  int term_bits;
+  Word64* words;
+  uint32_t* peaks;
+  T* out;
+
+  // Calls visit(cell, value, entry) for an element of src, unless its index is bad.
+  template <typename Visit>
+  TORCH_EXT_HOST_DEVICE void with_cell(int64_t element, const Visit& visit) const {
+    const int64_t entry = width.divide(element);
+    const int64_t target = targets.index[entry];
+    const auto value = static_cast<float>(load_read_only(src + element));
+    if (targets.expect(target, entry))
+      visit(element + (target - entry) * width.value(), value, entry);
+  }
+};
+
+// A sum's peak is the largest exponent among its terms, or says that one is not finite. Its word
+// then counts the infinities of each sign.
+struct FixedSum {
+  static constexpr uint32_t kInfinite = 255;
+  static constexpr uint32_t kNan = 256;
+  static constexpr int kBias = 126;  // a float is below 2^(exponent - kBias)
+
+  template <typename T>
+  struct FindPeaks : Cells<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
+      this->with_cell(element, [&](int64_t cell, float value, int64_t /*entry*/) {
+        raise_to(this->peaks + cell,
+                 is_nan(value) ? kNan : (bit_cast<uint32_t>(value) >> 23) & 255);
+      });
+    }
+  };
+
+  template <typename T>
+  struct Add : Cells<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
+      this->with_cell(element, [&](int64_t cell, float value, int64_t /*entry*/) {
+        const uint32_t peak = load_read_only(this->peaks + cell);
+        if (peak < kInfinite) {
+          const double unit = power_of_two(this->term_bits + kBias - static_cast<int>(peak));
+          add_to(this->words + cell, std::llrint(value * unit));
+        } else if (std::abs(value) == INFINITY) {
+          add_to(this->words + cell, value > 0 ? 1 : Word64{1} << 32);
+        }
+      });
+    }
+  };
+
+  template <typename T>
+  struct Finish : Cells<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t cell) const {
+      const uint32_t peak = this->peaks[cell];
+      const Word64 word = this->words[cell];
+      const double unit = power_of_two(static_cast<int>(peak) - kBias - this->term_bits);
+      auto sum = static_cast<float>(static_cast<double>(static_cast<int64_t>(word)) * unit);
+      if (peak == kInfinite)
+        sum = (static_cast<uint32_t>(word) != 0 ? INFINITY : 0) - (word >> 32 != 0 ? INFINITY : 0);
+      this->out[cell] = static_cast<T>(peak == kNan ? NAN : sum);
+    }
+  };
+};
+
+// A softmax's peak is the largest score, so its terms are at most 1.
+struct FixedSoftmax {
+  template <typename T>
+  struct FindPeaks : Cells<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
+      this->with_cell(element, [&](int64_t cell, float score, int64_t /*entry*/) {
+        raise_to(this->peaks + cell, ordered(score));
+      });
+    }
+  };
+
+  template <typename T>
+  struct Add : Cells<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
+      this->with_cell(element, [&](int64_t cell, float score, int64_t /*entry*/) {
+        const float term = exp_up_to_0(score - from_ordered(load_read_only(this->peaks + cell)));
+        if (term > 0) add_to(this->words + cell, std::llrint(term * power_of_two(this->term_bits)));
+      });
+    }
+  };
+
+  // As in segment_softmax, scores that are all -inf give 0, and one of +inf or NaN spoils the rest.
+  template <typename T>
+  struct Finish : Cells<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
+      this->with_cell(element, [&](int64_t cell, float score, int64_t /*entry*/) {
+        const float peak = from_ordered(load_read_only(this->peaks + cell));
+        const float sum = static_cast<float>(load_read_only(this->words + cell)) *
+                          static_cast<float>(power_of_two(-this->term_bits));
+        this->out[element] =
+            static_cast<T>(peak == -INFINITY ? 0 : exp_up_to_0(score - peak) / sum);
+      });
+    }
+  };
+};
+
+// The value goes above the entry in one word, and of equal values the first entry is the greatest.
+struct PackedExtreme {
+  template <typename T>
+  struct Compare : Cells<T> {
+    float sign;
+
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
+      this->with_cell(element, [&](int64_t cell, float value, int64_t entry) {
+        raise_to(this->words + cell,
+                 Word64{ordered(sign * value)} << 32 | ~static_cast<uint32_t>(entry));
+      });
+    }
+  };
+
+  // The words are the memory of the positions, which replace them.
+  template <typename T>
+  struct Finish : Cells<T> {
+    float sign;
+    int64_t count;
+
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t cell) const {
+      const Word64 word = this->words[cell];
+      this->out[cell] = static_cast<T>(word == 0 ? 0 : sign * from_ordered(word >> 32));
+      this->words[cell] = word == 0 ? count : ~static_cast<uint32_t>(word);
+    }
+  };
+};
+
+}  // namespace torch_ext::ops

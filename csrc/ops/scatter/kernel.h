@@ -1,0 +1,115 @@
+// Scatters and gathers of whole rows, by a 1-D index in any order.
+#pragma once
+
+#include "core/launcher.h"
+#include "core/workspace.h"
+#include "engine/messages.h"
+#include "engine/partial.h"
+#include "engine/pass.h"
+#include "ops/scatter/atomic.h"
+
+namespace torch_ext::ops {
+
+// Past this many features, sorting the index costs less than an atomic for each.
+inline constexpr int64_t kWidestForAtomics = 4;
+
+struct AtomicScatter {
+  enum class Kind : uint8_t { kSum, kSoftmax, kMax, kMin };
+
+  Kind kind;
+  DType dtype;  // of 32 bits or fewer
+  const void* src;
+  Targets targets;
+  int64_t count;  // below 2^31
+  int64_t width;
+  void* out;
+  int64_t* positions;  // only of an extreme
+
+  // `device` has clear(memory, bytes) and for_each(count, step).
+  void run(Workspace& workspace, const auto& device) const {
+    TORCH_EXT_DISPATCH_FLOAT(
+        dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
+  }
+
+ private:
+  template <typename T>
+  void run_as(Workspace& workspace, const auto& device) const {
+    const int64_t elements = count * width;
+    const int64_t results = targets.size * width;
+    const bool is_extreme = kind == Kind::kMax || kind == Kind::kMin;
+    const int64_t bytes = results * (is_extreme ? 8 : 8 + 4);
+    auto* words = is_extreme ? reinterpret_cast<Word64*>(positions)
+                             : workspace.take<Word64>(ceil_div(bytes, 8));
+    device.clear(words, bytes);
+    const Cells<T> cells{
+        static_cast<const T*>(src), targets, Divisor(width),
+        62 - index_bits(count),     words,   reinterpret_cast<uint32_t*>(words + results),
+        static_cast<T*>(out)};
+    const auto in_fixed_point = [&]<typename Steps>(Steps /*steps*/, int64_t outputs) {
+      device.for_each(elements, typename Steps::template FindPeaks<T>{cells});
+      device.for_each(elements, typename Steps::template Add<T>{cells});
+      device.for_each(outputs, typename Steps::template Finish<T>{cells});
+    };
+    if (kind == Kind::kSum) return in_fixed_point(FixedSum{}, results);
+    if (kind == Kind::kSoftmax) return in_fixed_point(FixedSoftmax{}, elements);
+    const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
+    device.for_each(elements, PackedExtreme::Compare<T>{cells, sign});
+    device.for_each(results, PackedExtreme::Finish<T>{cells, sign, count});
+  }
+};
+
+// The Extreme, which also writes where it was: at `count` if the row is empty.
+template <typename T>
+struct ExtremeWithPosition : Winner<T> {
+  using Out = T;
+  static constexpr bool kNeedsPlace = true;
+
+  int64_t* positions;
+  int64_t width;
+  int64_t count;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(typename Winner<T>::State best, NoHead /*head*/,
+                                               Place place) const {
+    const bool is_empty = best.id == kNoEntry;
+    positions[place.row * width + place.feature] = is_empty ? count : best.id;
+    return static_cast<T>(is_empty ? 0 : this->sign * best.term);
+  }
+};
+
+struct GroupedExtreme {
+  bool of_min;
+  DType dtype;
+  const void* src;
+  void* out;
+  int64_t* positions;
+
+  template <typename T>
+  void run_as(const Pass& pass, const auto& engine) const {
+    const ExtremeWithPosition<T> reducer{
+        {of_min ? -1.0F : 1.0F}, positions, pass.width, pass.entries.offsets.entries};
+    engine.reduce(pass, Source<T>{static_cast<const T*>(src)}, reducer, static_cast<T*>(out));
+  }
+};
+
+// out[i] = src[index[i]], for rows of any dtype.
+struct RowCopy {
+  const void* src;
+  Targets targets;
+  int64_t count;
+  int64_t row_bytes;
+  void* out;
+};
+
+namespace cpu {
+void scatter_atomically(const AtomicScatter& job, Workspace& workspace);
+void find_extremes(const GroupedExtreme& job, const Pass& pass, Workspace& workspace);
+void copy_rows(const RowCopy& job);
+}  // namespace cpu
+
+TORCH_EXT_LAUNCHER void launch_scatter_atomically(const AtomicScatter& job, Workspace& workspace,
+                                                  StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_find_extremes(const GroupedExtreme& job, const Pass& pass,
+                                             Workspace& workspace, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_copy_rows(const RowCopy& job, StreamHandle stream);
+
+}  // namespace torch_ext::ops

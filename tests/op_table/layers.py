@@ -1,0 +1,134 @@
+"""The ops that are most of a layer."""
+
+import itertools
+
+import references
+import torch
+from inputs import Call
+
+from op_table.graph import COLS, matrices, small, typical_matrix, typical_ranges
+from op_table.row import Op
+
+
+def square(n):
+    indptr, size = typical_ranges(n)
+    return indptr, torch.randint(n, (size,)), None, None
+
+
+def square_matrices():
+    for (indptr, indices, _), features, dtype in matrices():
+        nodes = len(indptr) - 1
+        columns = torch.where(indices < 0, indices, indices % max(nodes, 1))
+        yield (indptr, columns, None, None), nodes, features, dtype
+
+
+def propagate_sized(n):
+    return Call(*square(n), small((n, 2, 3)), small((2, 3)), "both")
+
+
+def propagate_samples():
+    norms = itertools.cycle(["none", "rows", "cols", "both", "both"])
+    for number, (matrix, nodes, features, dtype) in enumerate(square_matrices()):
+        bias = small(features, dtype) if number % 3 else None
+        yield Call(*matrix, small((nodes, *features), dtype), bias, next(norms))
+
+
+def propagate_bad():
+    *matrix, x, bias, _ = propagate_sized(4).args
+    yield Call(*matrix, x, bias[0], "none"), r"bias must have the shape of a row of x, \[2, 3\]"
+    yield Call(*matrix, x, bias.double(), "none"), "bias must have the dtype of x"
+    yield Call(*matrix, x[1:], bias, "both"), "x must have a row for each of the 4 degrees"
+    yield Call(*matrix, x, bias, "left"), "norm must be"
+
+
+def combined_sized(n):
+    matrix = typical_matrix(n)
+    operands = small((n + 2, 2, 3)), small((len(matrix[1]), 2, 3))
+    return Call(*matrix, None, None, None, *operands, True, True, False)
+
+
+def combined_samples():
+    flags = itertools.cycle(itertools.product([True, False], repeat=3))
+    for matrix, features, dtype in [*matrices(), *list(matrices())[:11]]:
+        operands = (small((rows, *features), dtype) for rows in (COLS, len(matrix[1])))
+        yield Call(*matrix, None, None, None, *operands, *next(flags))
+
+
+def combined_bad():
+    *matrix, x, values = combined_sized(4).args[:8]
+    flags = True, True, False
+    yield Call(*matrix, x, values[:, :1], *flags), "values and x must match in all but the first"
+    yield Call(*matrix, x, values[1:], *flags), "values must have a row for each of the 6 entries"
+    yield Call(*matrix, x, values.half(), *flags), "values must have the dtype of x"
+
+
+def with_grad(call, of_values=True):
+    x = call.args[6]
+    return Call(*call.args, small((len(call.args[0]) - 1, *x.shape[1:]), x.dtype), of_values)
+
+
+def gentle(shape, dtype=torch.float32):
+    """Exact in every dtype. Scores made of them are seldom 0, where the slope is not defined."""
+    return (torch.randint(-3, 3, shape) / 4 + 0.125).to(dtype)
+
+
+def gat_sized(n):
+    return Call(*square(n), gentle((n, 6)), gentle((2, 3)), gentle((2, 3)), gentle((6,)), 0.25)
+
+
+def gat_samples():
+    for number, (matrix, nodes, features, dtype) in enumerate(square_matrices()):
+        attention = (gentle(features or (1,), dtype) for _ in range(2))
+        bias = gentle(features, dtype) if number % 3 else None
+        yield Call(*matrix, gentle((nodes, *features), dtype), *attention, bias, 0.25)
+
+
+def gat_bad():
+    *matrix, h, first, second, bias, slope = gat_sized(4).args
+    yield Call(*matrix, h[1:], first, second, bias, slope), "h must have a row for each of the 4"
+    yield Call(*matrix, h, first[1:], second[1:], bias, slope), "as many elements as a row of h"
+    yield Call(*matrix, h, first, second.T, bias, slope), "att_target must have the shape of"
+    yield Call(*matrix, h, first, second, bias[1:], slope), "bias must have the shape of a row"
+
+
+ROWS = [
+    Op(
+        "_propagate",
+        references.propagate,
+        propagate_sized,
+        propagate_samples,
+        propagate_bad,
+        differentiable=(4, 5),
+        is_exact=False,
+        has_long_sums=True,
+    ),
+    Op(
+        "_combined_sum",
+        references.combined_sum,
+        combined_sized,
+        combined_samples,
+        combined_bad,
+        differentiable=(6, 7),
+        is_exact=False,
+        has_long_sums=True,
+    ),
+    Op(
+        "_combined_sum_backward",
+        references.combined_sum_backward,
+        lambda n: with_grad(combined_sized(n)),
+        lambda: map(with_grad, combined_samples(), itertools.cycle([True, True, False])),
+        lambda: [(with_grad(call), message) for call, message in combined_bad()],
+        is_exact=False,
+        has_long_sums=True,
+    ),
+    Op(
+        "_gat",
+        references.gat,
+        gat_sized,
+        gat_samples,
+        gat_bad,
+        differentiable=(4, 5, 6, 7),
+        is_exact=False,
+        has_long_sums=True,
+    ),
+]

@@ -1,0 +1,51 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn
+
+from torch_ext._library import ops
+from torch_ext.pyg.conv.gin import updated
+from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
+from torch_ext.pyg.graphs import disputed_size, edge_count, for_pyg, listed, shape_for, size_for_pyg
+from torch_ext.pyg.messages import messages
+
+_METHODS = own_methods(nn.GINEConv)
+
+
+class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
+    def forward(
+        self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, size: Any = None
+    ) -> Tensor:
+        source, target = (x, x) if isinstance(x, Tensor) else x
+        obstacle = disputed_size(edge_index, x, size)
+        if edge_attr is None or edge_attr.dim() != 2:
+            obstacle = "edge_attr is not a matrix"
+        reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle)
+        if reduce is None or edge_attr is None:
+            # propagate_type: (x: OptPairTensor, edge_attr: OptTensor)
+            size = size_for_pyg(edge_index, size)
+            out: Tensor = super().forward(x, for_pyg(edge_index), edge_attr, size)
+            return out
+
+        edge_index, _ = listed(edge_index)
+        shape = shape_for(edge_index, source, target, size)
+        graph = messages(
+            self.flow, edge_index, shape, transposed=torch.is_grad_enabled(), ids="listed"
+        )
+        values = edge_attr if self.lin is None else self.lin(edge_attr)
+        expected = (edge_count(edge_index), source.shape[1])
+        if values.shape[1] != expected[1]:
+            raise ValueError(
+                f"the edges have {values.shape[1]} features and the nodes {expected[1]}. Give "
+                "GINEConv an edge_dim, and an nn whose input is as wide as the nodes"
+            )
+        if values.shape[0] != expected[0]:
+            # As in PyG, one row serves all the edges.
+            values = values.expand(expected)
+        if values.dtype != source.dtype:
+            dtype = torch.promote_types(values.dtype, source.dtype)
+            source, values = source.to(dtype), values.to(dtype)
+        return updated(
+            self, ops._spmm.default(*graph, source, values, reduce, "add", "relu"), target
+        )

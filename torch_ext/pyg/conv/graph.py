@@ -1,0 +1,27 @@
+from typing import Any
+
+from torch import Tensor
+from torch_geometric import nn
+
+from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
+from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
+from torch_ext.pyg.messages import aggregated
+
+_METHODS = own_methods(nn.GraphConv)
+
+
+class GraphConv(FusedLayer, nn.GraphConv):  # type: ignore[misc]
+    def forward(
+        self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None
+    ) -> Tensor:
+        reduce = fused_reduction(self, _METHODS, edge_index, x, disputed_size(edge_index, x, size))
+        if reduce is None:
+            # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
+            size = size_for_pyg(edge_index, size)
+            out: Tensor = super().forward(x, for_pyg(edge_index), edge_weight, size)
+            return out
+        source, target = (x, x) if isinstance(x, Tensor) else x
+        out = self.lin_rel(
+            aggregated(self.flow, edge_index, source, target, size, reduce, edge_weight)
+        )
+        return out if target is None else out + self.lin_root(target)

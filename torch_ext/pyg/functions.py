@@ -1,0 +1,116 @@
+"""PyG's gather, scatter and softmax on our ops. Each is given PyG's own for what ours cannot do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex, Index
+
+from torch_ext import _compat
+from torch_ext._library import ops
+from torch_ext._ops.segment import segment_softmax
+
+_REDUCTIONS = {name: name for name in ("sum", "add", "mean", "mul", "min", "max")}
+_REDUCTIONS |= {"amin": "min", "amax": "max"}
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+
+def is_for_another_runtime() -> bool:
+    """Whether the call is being recorded for ONNX or TorchScript, where our ops may not exist."""
+    return torch.jit.is_tracing() or (  # type: ignore[attr-defined, no-untyped-call]
+        torch.compiler.is_exporting() and _compat.is_in_onnx_export()
+    )
+
+
+def plain(tensor: Any) -> Tensor:
+    unwrapped: Tensor = tensor.as_tensor() if isinstance(tensor, (EdgeIndex, Index)) else tensor
+    return unwrapped
+
+
+def are_floats(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype in _FLOATS and (x.is_cuda or x.is_cpu)
+
+
+def can_take(src: Any, index: Any) -> bool:
+    """Integers are left to PyG, whose results for them do not vary."""
+    return (
+        are_floats(src)
+        and src.layout == torch.strided
+        and isinstance(index, Tensor)
+        and index.dim() == 1
+        and index.dtype in (torch.int64, torch.int32)
+        and index.device == src.device
+        and not is_for_another_runtime()
+    )
+
+
+def note(module: Any, fact: str, value: object) -> None:
+    """Records for `report` how a call went. Compiled code records nothing."""
+    if not torch.compiler.is_compiling():
+        module.__dict__[fact] = value
+
+
+def gather_for(layer: Any, src: Tensor, index: Tensor) -> Tensor:
+    """A layer's `_index_select`."""
+    out: Tensor
+    if can_take(src, index):
+        note(layer, "_used_our_gather", True)
+        out = ops._gather.default(src, plain(index), layer.node_dim)
+    else:
+        out = type(layer)._index_select(layer, src, index)
+    return out
+
+
+def reduce_for(
+    aggregation: Any,
+    x: Tensor,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
+    dim_size: int | None = None,
+    dim: int = -2,
+    reduce: str = "sum",
+) -> Tensor:
+    """An aggregation module's `reduce`."""
+    out: Tensor
+    ours = _REDUCTIONS.get(reduce)
+    if ours not in (None, "mul") and can_take(x, ptr):
+        out = ops._segment_csr.default(x.movedim(dim, 0), plain(ptr), None, ours).movedim(0, dim)
+    elif ours is not None and can_take(x, index):
+        out = ops._scatter.default(x, plain(index), dim, None, dim_size, ours)
+    else:
+        note(aggregation, "_used_our_scatter", False)
+        out = type(aggregation).reduce(aggregation, x, index, ptr, dim_size, dim, reduce)
+        return out
+    note(aggregation, "_used_our_scatter", True)
+    return out.contiguous()
+
+
+def scatter(
+    theirs: Callable[..., Tensor],
+    src: Tensor,
+    index: Tensor,
+    dim: int = 0,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    if reduce not in _REDUCTIONS or not can_take(src, index) or not -src.dim() <= dim < src.dim():
+        return theirs(src, index, dim, dim_size, reduce)
+    out: Tensor = ops._scatter.default(src, plain(index), dim, None, dim_size, _REDUCTIONS[reduce])
+    return out
+
+
+def softmax(
+    theirs: Callable[..., Tensor],
+    src: Tensor,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
+    num_nodes: int | None = None,
+    dim: int = 0,
+) -> Tensor:
+    if can_take(src, ptr):
+        return segment_softmax(src.movedim(dim, 0), plain(ptr)).movedim(0, dim).contiguous()
+    if not can_take(src, index):
+        return theirs(src, index, ptr, num_nodes, dim)
+    out: Tensor = ops._softmax.default(src, plain(index), dim, num_nodes)
+    return out
