@@ -317,12 +317,11 @@ def combined_sum(indptr, indices, edge_ids, *rest):
 
 def combined_sum_backward(*arguments):
     *matrix, x, values, adds, rectifies, averages, grad, of_values = arguments
-    _, pull_back = torch.func.vjp(
-        lambda *operands: combined_sum(*matrix, *operands, adds, rectifies, averages),
-        x.double(),
-        values.double(),
-    )
-    of_x, by_entry = pull_back(grad.double())
+    with torch.inference_mode(False):
+        operands = [one.to(torch.double, copy=True).requires_grad_() for one in (x, values)]
+        matrix = [None if array is None else array.clone() for array in matrix]
+        out = combined_sum(*matrix, *operands, adds, rectifies, averages)
+        of_x, by_entry = torch.autograd.grad(out, operands, grad.double())
     return of_x.to(x.dtype), by_entry[: None if of_values else 0].to(x.dtype)
 
 

@@ -45,6 +45,9 @@ def stand_in() -> None:
     It lasts for the whole process, and works whether PyG was imported before or after. Names that
     were already imported from a real torch_scatter stay as they are.
     """
+    # First, so that PyG does not take ours for the real one: what it scripts would need our ops.
+    if importlib.util.find_spec("torch_geometric") is not None:
+        importlib.import_module("torch_ext.pyg.rerouting").reroute()
     functions = {name: getattr(scatter, name) for name in scatter.__all__}
     if getattr(sys.modules.get("torch_scatter"), "scatter", None) is not scatter.scatter:
         _module("torch_scatter", {"__version__": _VERSION, "__all__": list(functions), **functions})
@@ -53,5 +56,3 @@ def stand_in() -> None:
             module = _module(f"{parent}.{name}", {"broadcast": _broadcast, **functions})
             # As in the real one, a function hides the module of its name.
             vars(sys.modules[parent]).setdefault(name, module)
-    if importlib.util.find_spec("torch_geometric") is not None:
-        importlib.import_module("torch_ext.pyg.rerouting").reroute(sys.modules["torch_scatter"])

@@ -46,6 +46,13 @@ def _first_into(out: Tensor | None, results: tuple[Tensor, Tensor]) -> tuple[Ten
     return _into(out, results[0]), results[1]
 
 
+def _size(index: Tensor, out: Tensor | None, dim_size: int | None) -> int | None:
+    """Here and not in the ops, so that a compiler sees the size come from the device."""
+    if out is not None or dim_size is not None:
+        return dim_size
+    return int(index.max().clamp(min=-1).item()) + 1 if index.numel() > 0 else 0
+
+
 def scatter(
     src: Tensor,
     index: Tensor,
@@ -70,6 +77,7 @@ def scatter(
     >>> scatter(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2])).tolist()
     [2, 0, 5]
     """
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter(src, index, dim, out, dim_size, reduce))
 
 
@@ -81,6 +89,7 @@ def scatter_sum(
     dim_size: int | None = None,
 ) -> Tensor:
     """Each group's sum. See `scatter`."""
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter(src, index, dim, out, dim_size, "sum"))
 
 
@@ -92,6 +101,7 @@ def scatter_add(
     dim_size: int | None = None,
 ) -> Tensor:
     """Each group's sum. See `scatter`."""
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter(src, index, dim, out, dim_size, "sum"))
 
 
@@ -103,6 +113,7 @@ def scatter_mul(
     dim_size: int | None = None,
 ) -> Tensor:
     """Each group's product. See `scatter`."""
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter(src, index, dim, out, dim_size, "mul"))
 
 
@@ -114,6 +125,7 @@ def scatter_mean(
     dim_size: int | None = None,
 ) -> Tensor:
     """Each group's mean. See `scatter`."""
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter(src, index, dim, out, dim_size, "mean"))
 
 
@@ -125,6 +137,7 @@ def scatter_min(
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each group's minimum, and its first position, which is `src.size(dim)` if there is none."""
+    dim_size = _size(index, out, dim_size)
     return _first_into(
         out, torch.ops.torch_ext._scatter_with_args(src, index, dim, out, dim_size, True)
     )
@@ -138,6 +151,7 @@ def scatter_max(
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each group's maximum, and its first position, which is `src.size(dim)` if there is none."""
+    dim_size = _size(index, out, dim_size)
     return _first_into(
         out, torch.ops.torch_ext._scatter_with_args(src, index, dim, out, dim_size, False)
     )
@@ -152,6 +166,7 @@ def scatter_std(
     unbiased: bool = True,
 ) -> Tensor:
     """Each group's standard deviation. What `out` holds is added to the sum of squares."""
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter_std(src, index, dim, out, dim_size, unbiased))
 
 
@@ -164,6 +179,7 @@ def scatter_logsumexp(
     eps: float = 1e-12,
 ) -> Tensor:
     """The logarithm of each group's sum of exponentials. An empty group is 0."""
+    dim_size = _size(index, out, dim_size)
     return _into(out, torch.ops.torch_ext._scatter_logsumexp(src, index, dim, out, dim_size, eps))
 
 
@@ -171,6 +187,7 @@ def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
     """The softmax within each group, in the shape of `src`."""
+    dim_size = _size(index, None, dim_size)
     result: Tensor = torch.ops.torch_ext._softmax(src, index, dim, dim_size)
     return result
 
@@ -179,6 +196,7 @@ def scatter_log_softmax(
     src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
     """The logarithm of `scatter_softmax`."""
+    dim_size = _size(index, None, dim_size)
     result: Tensor = torch.ops.torch_ext._log_softmax(src, index, dim, eps, dim_size)
     return result
 
@@ -201,6 +219,7 @@ def segment_coo(
     reduce: str = "sum",
 ) -> Tensor:
     """`scatter` along the last dimension of an `index` that ascends there, which needs no sort."""
+    dim_size = _size(index, out, dim_size)
     return _into(
         out, torch.ops.torch_ext._scatter(src, index, index.dim() - 1, out, dim_size, reduce, True)
     )
@@ -231,6 +250,7 @@ def segment_min_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """Each run's minimum and its position, as from `scatter_min`."""
+    dim_size = _size(index, out, dim_size)
     results = torch.ops.torch_ext._scatter_with_args(
         src, index, index.dim() - 1, out, dim_size, True, True
     )
@@ -241,6 +261,7 @@ def segment_max_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """Each run's maximum and its position, as from `scatter_max`."""
+    dim_size = _size(index, out, dim_size)
     results = torch.ops.torch_ext._scatter_with_args(
         src, index, index.dim() - 1, out, dim_size, False, True
     )
@@ -290,4 +311,5 @@ def segment_max_csr(
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Repeats each element of `src` over its range. Without `out`, it waits for the GPU."""
-    return _into(out, torch.ops.torch_ext._gather_csr(src, indptr, out))
+    size = int(indptr.max().clamp(min=0).item()) if out is None and indptr.numel() > 0 else 0
+    return _into(out, torch.ops.torch_ext._gather_csr(src, indptr, out, size))

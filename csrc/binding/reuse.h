@@ -10,8 +10,9 @@
 
 namespace torch_ext::ops {
 
-// Returns whether it was on. Turning it off forgets everything.
-bool set_reuse(bool is_on);
+// Returns whether it was on. Turning it off forgets everything. Unless the caller that turns it on
+// has promised to change no index, inference tensors are not reused: they record no writes.
+bool set_reuse(bool is_on, bool is_promised);
 
 // False outside the context, and for a tensor that is traced or wrapped.
 bool can_reuse(const at::Tensor& index);

@@ -1,4 +1,4 @@
-// The two functions that a softmax spends its time in. Double takes the library's.
+// The functions that a softmax and a normalisation spend their time in. Double takes the library's.
 #pragma once
 
 #include <cmath>
@@ -11,6 +11,7 @@ namespace torch_ext::ops {
 
 TORCH_EXT_HOST_DEVICE inline double exp_up_to_0(double x) { return std::exp(x); }
 TORCH_EXT_HOST_DEVICE inline double reciprocal(double x) { return 1 / x; }
+TORCH_EXT_HOST_DEVICE inline double reciprocal_root(double x) { return 1 / std::sqrt(x); }
 
 // For x <= 0 or NaN. The error is within 2 + 1.2 |x| ulp, so it grows only as the result stops
 // mattering, and a result near or below the smallest normal float is 0.
@@ -40,6 +41,15 @@ TORCH_EXT_HOST_DEVICE inline float reciprocal(float x) {
   return x;
 #else
   return 1 / x;
+#endif
+}
+
+TORCH_EXT_HOST_DEVICE inline float reciprocal_root(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / std::sqrt(x);
 #endif
 }
 

@@ -53,7 +53,9 @@ struct Reader {
     for (int64_t position = piece.begin; position < piece.end; ++position) {
       if constexpr (Kind != Rows::kOneFeature) prefetch(row, position + tuning::kCpuAhead);
       Entry<T> entry{own, row, entries.source(position), entries.id(position)};
-      if constexpr (WeighsSources<Message>) entry.own_weight = message.weight_of(entry.source);
+      if constexpr (WeighsSources<Message>) {
+        entry.own_weight = message.weights_of(Pack<int64_t, 1>{entry.source}).at[0];
+      }
       for (; entry.head < own.heads; ++entry.head) {
         if constexpr (HasWeights<Message>) {
           if (message.weights != nullptr) entry.own_weight = entry.head_of_id(message.weights);

@@ -65,6 +65,10 @@ struct Entry {
   const U* of_id(const U* x) const {
     return features(x, own_id);
   }
+  template <typename U>
+  const U* once_of_id(const U* x) const {
+    return of_id(x);
+  }
 
   template <typename U>
   U head_of_row(const U* x) const {

@@ -74,6 +74,10 @@ class LaneEntry {
   __device__ Features<U, N> of_id(const U* x) const {
     return features(x, place_.first_id, id_);
   }
+  template <typename U>
+  __device__ Features<U, N> once_of_id(const U* x) const {
+    return {load_streaming(reinterpret_cast<const Pack<U, N>*>(address(x, place_.first_id, id_)))};
+  }
 
   template <typename U>
   __device__ U head_of_row(const U* x) const {
@@ -98,9 +102,8 @@ class LaneEntry {
     Pack<T, N> values;
     TORCH_EXT_UNROLL
     for (int f = 0; f < N; ++f) values.at[f] = static_cast<T>(terms(f));
-    const int64_t width = place_.pass.width;
-    T* address = RowsFrom(per_entry + place_.first_id * width + place_.feature, width)[id_];
-    store_streaming(reinterpret_cast<Pack<T, N>*>(address), values);
+    store_streaming(reinterpret_cast<Pack<T, N>*>(address(per_entry, place_.first_id, id_)),
+                    values);
   }
 
   // The whole warp comes here together. Each warp that has part of a wide head sums all of it.
@@ -129,14 +132,18 @@ class LaneEntry {
   }
 
   template <typename U>
-  __device__ Features<U, N> features(const U* x, int64_t first, uint32_t index) const {
+  __device__ U* address(U* x, int64_t first, uint32_t index) const {
     const int64_t width = place_.pass.width;
-    const U* address = RowsFrom(x + first * width + place_.feature, width)[index];
+    return RowsFrom(x + first * width + place_.feature, width)[index];
+  }
+
+  template <typename U>
+  __device__ Features<U, N> features(const U* x, int64_t first, uint32_t index) const {
     if constexpr (Kind == Access::kPrefetch) {
-      prefetch_to_l1(address);
+      prefetch_to_l1(address(x, first, index));
       return {};
     } else {
-      return {load_pack<U, N>(address)};
+      return {load_pack<U, N>(address(x, first, index))};
     }
   }
 

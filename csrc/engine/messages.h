@@ -8,9 +8,10 @@
 // of those. An `entry` offers
 //
 //   of_source(x), of_row(x), of_id(x)        its features in a [sources, rows or entries, width]
+//   once_of_id(x)                            of_id, for a tensor that is not worth a cache
 //   head_of_source(x), head_of_row(x), ...   its head's number in a [..., heads]
 //   weight()                                 the same for the message's `weights`, or 1 if null;
-//                                            or in a reduction, its weight_of(source)
+//                                            or in a reduction, from its weights_of(sources)
 //   id()
 //   sum_over_head(terms_of)                  in score(): terms_of(entry)(f), summed over the head
 //
@@ -24,13 +25,15 @@
 // A reduction's message that has a pointer `per_entry` also has emit(entry, loaded), which is like
 // terms(). Those are written there as by a map, unless it is null, which saves a second pass.
 //
-// kIsLean says that a message only multiplies, which leaves registers for more warps.
+// kIsLean says that a message only multiplies, which leaves registers for more warps, and
+// kIsHeavy that it holds three tensors' features and needs more of them.
 #pragma once
 
 #include <cstdint>
 
 #include "engine/reducers.h"
 #include "torch_ext/kernel/dispatch.h"
+#include "torch_ext/kernel/pack.h"
 
 namespace torch_ext::ops {
 
@@ -41,10 +44,13 @@ template <typename Message>
 concept SumsOverHead = Message::kSumsOverHead;
 
 template <typename Message>
+concept IsHeavy = Message::kIsHeavy;
+
+template <typename Message>
 concept HasWeights = requires(Message message) { message.weights; };
 
 template <typename Message>
-concept WeighsSources = requires(Message message) { message.weight_of(0); };
+concept WeighsSources = requires(Message message) { message.weights_of(Pack<uint32_t, 1>{}); };
 
 template <typename Message>
 concept Emits = requires(Message message) { message.per_entry; };

@@ -97,10 +97,7 @@ class SpanReduction {
                                 [[maybe_unused]] const Share& ids,
                                 [[maybe_unused]] const Share& sources) const {
     if constexpr (WeighsSources<Message>) {
-      Pack<Weight, kRun> weights;
-      TORCH_EXT_UNROLL
-      for (int k = 0; k < kRun; ++k) weights.at[k] = message_.weight_of(sources.at[k]);
-      stage(staged_weights(), weights);
+      stage(staged_weights(), message_.weights_of(sources));
     } else if constexpr (HasWeights<Message>) {
       auto weights = Pack<Weight, kRun>::of(1);
       if (are_given) {
@@ -266,8 +263,9 @@ class SpanReduction {
 };
 
 template <int N, typename Message, typename Reducer>
-__global__ void __launch_bounds__(kWalkBlock, tuning::blocks_per_sm<typename Message::Element, N>(
-                                                  IsLean<Message>&& IsLean<Reducer>))
+__global__ void __launch_bounds__(kWalkBlock,
+                                  tuning::blocks_per_sm<typename Message::Element, N>(
+                                      IsLean<Message>&& IsLean<Reducer>, IsHeavy<Message>))
     reduce_kernel(TORCH_EXT_GRID_CONSTANT const Reduce<Reducer> args,
                   TORCH_EXT_GRID_CONSTANT const Message message, const Groups groups,
                   const Divisor spans, const Divisor head_room) {

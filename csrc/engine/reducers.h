@@ -111,9 +111,11 @@ struct Winner {
   TORCH_EXT_HOST_DEVICE static Out of_empty_row() { return kNoEntry; }
   TORCH_EXT_HOST_DEVICE static State identity() { return {-kInfinity<Term>, kNoEntry}; }
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) {
-    const bool a_holds = a.term >= b.term || is_nan(a.term);
-    const bool b_holds = b.term >= a.term || is_nan(b.term);
-    return a_holds && (!b_holds || a.id < b.id) ? a : b;
+    // Without a branch, so that a CPU's loop vectorises.
+    const bool a_holds = (a.term >= b.term) | is_nan(a.term);
+    const bool b_holds = (b.term >= a.term) | is_nan(b.term);
+    const bool keeps_a = a_holds & (!b_holds | (a.id < b.id));
+    return {pick(keeps_a, a.term, b.term), pick(keeps_a, a.id, b.id)};
   }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE State lift(Term term, uint32_t id) const {
     return {sign * term, id};

@@ -19,11 +19,11 @@ inline constexpr unsigned kStrayBlocks = 256; //   that look for entries in no r
 
 // * Blocks to fit on an SM, which sets the registers that a kernel may have: about as few as it
 // takes not to spill. A lean kernel only multiplies and adds.
-struct Residency { size_t element_bytes; int one_feature; int lean_packs; int other_packs; };
+struct Residency { size_t bytes; int one_feature; int lean_packs; int other_packs; int heavy_packs; };
 inline constexpr Residency kResidency[] = {
-    {              2,                    6,               4,              4},
-    {              4,                    6,               5,              4},
-    {              8,                    4,               4,              4},
+    {              2,            6,               4,              4,               3},
+    {              4,            6,               5,              4,               3},
+    {              8,            4,               4,              4,               3},
 };
 
 // Joining cut rows, on both
@@ -42,10 +42,11 @@ inline constexpr int64_t kCpuLinesAhead   =       8;  //   of a row; the hardwar
 // clang-format on
 
 template <typename T, int N>
-constexpr int blocks_per_sm(bool is_lean) {
+constexpr int blocks_per_sm(bool is_lean, bool is_heavy = false) {
   for (const Residency& row : kResidency) {
-    if (row.element_bytes != sizeof(T)) continue;
-    return N == 1 ? row.one_feature : is_lean ? row.lean_packs : row.other_packs;
+    if (row.bytes != sizeof(T)) continue;
+    if (N == 1) return row.one_feature;
+    return is_lean ? row.lean_packs : is_heavy ? row.heavy_packs : row.other_packs;
   }
   return 1;
 }

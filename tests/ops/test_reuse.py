@@ -78,6 +78,19 @@ def test_what_inference_grouped_can_be_trained_on(problem):
     assert_same(x.grad[:, 0], edges[0].bincount(minlength=5).float())
 
 
+@pytest.mark.gpu
+def test_each_cuda_graph_captures_a_grouping_of_its_own():
+    src, index = torch.ones(50, 8).cuda(), torch.randint(5, (50,)).cuda()
+    graphs = [torch.cuda.CUDAGraph() for _ in range(2)]
+    with reuse_graphs():
+        for graph in graphs:
+            with torch.cuda.graph(graph):
+                sums = scatter_sum(src, index, 0, dim_size=5)
+    index.zero_()
+    graphs[1].replay()
+    assert sums[:, 0].tolist() == [50, 0, 0, 0, 0]
+
+
 def test_in_compiled_code(problem, mode):
     def twice(src, index):
         with reuse_graphs():

@@ -146,6 +146,21 @@ def test_the_gradient_of_a_product_with_zeros(t, mode):
     assert src.grad.tolist() == [15, 0, 0, 0, 0, 0]
 
 
+def test_a_zero_wins_against_an_overflow_and_not_against_infinity(t):
+    products = scatter.scatter_mul(t([0, 1e30, 1e30, 0, inf]), t([0, 0, 0, 1, 1]))
+    assert_same(products, t([0, nan]))
+
+
+@pytest.mark.slow
+def test_sizes_from_the_device_in_compiled_code(t, compile_afresh):
+    def shares(src, index, indptr):
+        sums = scatter.scatter_sum(scatter.scatter_softmax(src, index), index)
+        return sums, scatter.gather_csr(src, indptr)
+
+    results = compile_afresh(shares, backend="aot_eager")(t([2.0, 2]), t([1, 1]), t([0, 1, 3]))
+    assert [result.tolist() for result in results] == [[0, 1], [2, 2, 2]]
+
+
 def test_means_of_a_batch_of_ranges(t, mode):
     src = t([[0.0, 1, 2, 3], [4, 5, 6, 7]]).requires_grad_()
     means = mode(scatter.segment_csr)(src, t([[0, 1, 1, 4], [0, 2, 4, 4]]), reduce="mean")

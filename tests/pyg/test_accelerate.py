@@ -35,6 +35,8 @@ def test_the_zoo_has_every_conv_layer():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", zoo.ZOO)
 def test_whatever_pyg_ships_gives_what_it_did(name, device):
+    if (name, device) == ("MeshCNNConv", "cuda"):
+        pytest.skip("PyG makes its messages on the CPU")
     kind, of_constructor, of_call = zoo.ZOO[name]
     # cuDNN's recurrent layers have no backward pass in eval mode.
     theirs = kind(*of_constructor()).to(device).train(name.startswith(("LSTM", "GRU")))
@@ -122,6 +124,30 @@ def test_a_call_that_is_cut_short_leaves_nothing_to_the_next(error, models):
     edges.data.copy_(problem(30, 200)[1])
     torch.testing.assert_close(*(model(x, edges) for model in models))
     assert not torch.ops.torch_ext._reuse_graphs(False)
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_a_model_that_changes_its_graph_in_place(context, models):
+    def rewire(_conv, inputs, _output):
+        inputs[1][1].add_(1).remainder_(30)
+
+    x, edges = problem(30, 200)
+    for model in models:
+        model.convs[0].register_forward_hook(rewire)
+    with context():
+        torch.testing.assert_close(*(model(x, edges.clone()) for model in models))
+
+
+def test_scripting_is_refused_by_name():
+    with pytest.raises(TypeError, match="cannot run an accelerated model"):
+        torch.jit.script(pyg.accelerate(nn.EdgeConv(torch.nn.Linear(4, 4))))
+
+
+def test_one_weight_for_all_the_edges():
+    theirs, arguments = nn.GraphConv(5, 4), (*problem(30, 200), torch.tensor([0.5]))
+    torch.testing.assert_close(
+        pyg.accelerate(copy.deepcopy(theirs))(*arguments), theirs(*arguments)
+    )
 
 
 def test_checkpointed_layers(models):

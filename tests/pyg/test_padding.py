@@ -46,13 +46,18 @@ def test_the_real_graphs_give_what_they_did(sizes, device):
     assert "node_mask" not in batch
 
 
+def test_several_rows_for_each_graph_are_not_taken_for_its_nodes():
+    padded = pyg.pad(batch_of([(2, 5), (4, 1)], cell=torch.eye(3)), 12, 20)
+    assert (padded.cell.shape, padded.name) == ((9, 3), ["water", "water", None])
+
+
 def test_what_cannot_be_padded_is_refused():
     batch = batch_of([(3, 5), (4, 1)])
     for arguments, message in [
         ((batch, 7, 9), "needs room for 8 nodes, one of them spare, and 6 edges"),
         ((batch, 9, 5), "was given 9 and 5"),
         ((pyg.pad(batch, 9, 9), 12, 12), "would overwrite the batch's node_mask"),
-        ((batch_of([(3, 5), (4, 1)], table=torch.ones(50)), 9, 9), "how to pad 'table'"),
+        ((Batch(**batch.to_dict(), table=torch.ones(50)), 9, 9), "how to pad 'table'"),
         ((batch_of([(3, 5), (4, 1)], root_index=torch.tensor([0])), 9, 9), "'root_index'"),
         ((batch[0], 9, 9), "takes a Batch"),
     ]:

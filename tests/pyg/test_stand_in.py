@@ -41,14 +41,16 @@ for call, op, expected in [
     (lambda: softmax(x, ptr=ptr), "segment_softmax", [1, 0.5, 0.5]),
     (lambda: segment(x, ptr), "_segment_csr", [1, 6]),
     (lambda: torch.jit.trace(global_add_pool, (x, index))(x, index), None, [1, 6]),
-    (lambda: compiled(x, index, 2), "_scatter_sum", [1, 6]),
+    (lambda: compiled(x, index), "_scatter_sum", [1, 6]),
 ]:
     with profile(activities=[ProfilerActivity.CPU]) as run:
         assert call().flatten().tolist() == expected
     assert op is None or f"torch_ext::{{op}}" in [event.name for event in run.events()], op
 
 layer, edges = SAGEConv(1, 2), torch.stack([index, index.flip(0)])
-torch.testing.assert_close(torch.jit.script(layer)(x, edges), layer(x, edges))
+scripted = torch.jit.script(layer)
+torch.testing.assert_close(scripted(x, edges), layer(x, edges))
+assert "torch_ext::" not in str(scripted.inlined_graph)
 
 def train():
     torch.manual_seed(0)

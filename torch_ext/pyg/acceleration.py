@@ -2,7 +2,7 @@
 
 import threading
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch_geometric import nn
@@ -51,12 +51,12 @@ class _Calls(threading.local):
 _calls = _Calls()
 
 
-# Pickled models hold the names of these two hooks.
+# Pickled models hold the names of these three functions.
 def _start_reuse(model: torch.nn.Module, _inputs: Any) -> None:
     if not torch.compiler.is_compiling():
         # A KeyboardInterrupt skips the other hook.
         _end_reuse(model, None, None)
-        if not ops._reuse_graphs.default(True):
+        if not ops._reuse_graphs.default(True, False):
             _calls.starters.add(id(model))
 
 
@@ -64,6 +64,13 @@ def _end_reuse(model: torch.nn.Module, _inputs: Any, _output: Any) -> None:
     if not torch.compiler.is_compiling() and id(model) in _calls.starters:
         _calls.starters.remove(id(model))
         ops._reuse_graphs.default(False)
+
+
+def _refuse_to_script() -> NoReturn:
+    raise TypeError(
+        "torch.jit.script cannot run an accelerated model. Use torch.compile, or load the "
+        "state_dict into one that is not accelerated"
+    )
 
 
 def _take_over(module: torch.nn.Module, base: type, name: str, function: Any) -> bool:
@@ -101,4 +108,5 @@ def accelerate(model: Model) -> Model:
     if not _compat.has_pre_hook(model, _start_reuse):
         model.register_forward_pre_hook(_start_reuse)
         model.register_forward_hook(_end_reuse, always_call=True)
+    vars(model)["__prepare_scriptable__"] = _refuse_to_script
     return model

@@ -1,4 +1,4 @@
-"""PyG's gather, scatter and softmax on our ops. Each is given PyG's own for what ours cannot do."""
+"""PyG's gather, scatter, softmax and segment on our ops. What ours cannot do goes to PyG's own."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,8 @@ from torch_geometric import EdgeIndex, Index
 from torch_ext import _compat
 from torch_ext._library import ops
 from torch_ext._ops.segment import segment_softmax
+from torch_ext.scatter import scatter as our_scatter
+from torch_ext.scatter import scatter_softmax, segment_csr
 
 _REDUCTIONS = {name: name for name in ("sum", "add", "mean", "mul", "min", "max")}
 _REDUCTIONS |= {"amin": "min", "amax": "max"}
@@ -77,7 +79,7 @@ def reduce_for(
     if ours not in (None, "mul") and can_take(x, ptr):
         out = ops._segment_csr.default(x.movedim(dim, 0), plain(ptr), None, ours).movedim(0, dim)
     elif ours is not None and can_take(x, index):
-        out = ops._scatter.default(x, plain(index), dim, None, dim_size, ours)
+        out = our_scatter(x, plain(index), dim, None, dim_size, ours)
     else:
         note(aggregation, "_used_our_scatter", False)
         out = type(aggregation).reduce(aggregation, x, index, ptr, dim_size, dim, reduce)
@@ -96,8 +98,7 @@ def scatter(
 ) -> Tensor:
     if reduce not in _REDUCTIONS or not can_take(src, index) or not -src.dim() <= dim < src.dim():
         return theirs(src, index, dim, dim_size, reduce)
-    out: Tensor = ops._scatter.default(src, plain(index), dim, None, dim_size, _REDUCTIONS[reduce])
-    return out
+    return our_scatter(src, plain(index), dim, None, dim_size, _REDUCTIONS[reduce])
 
 
 def softmax(
@@ -112,5 +113,10 @@ def softmax(
         return segment_softmax(src.movedim(dim, 0), plain(ptr)).movedim(0, dim).contiguous()
     if not can_take(src, index):
         return theirs(src, index, ptr, num_nodes, dim)
-    out: Tensor = ops._softmax.default(src, plain(index), dim, num_nodes)
-    return out
+    return scatter_softmax(src, plain(index), dim, num_nodes)
+
+
+def segment(theirs: Callable[..., Tensor], src: Tensor, ptr: Tensor, reduce: str = "sum") -> Tensor:
+    if not can_take(src, ptr.flatten() if isinstance(ptr, Tensor) else ptr):
+        return theirs(src, ptr, reduce)
+    return segment_csr(src, plain(ptr), None, reduce)

@@ -105,6 +105,9 @@ def _of_csr(
 def checked_weight(weight: Tensor, edge_index: Any) -> Tensor:
     edges = edge_count(edge_index)
     if weight.numel() != edges:
+        # As in PyG, one weight serves all the edges.
+        if weight.numel() == 1:
+            return weight.reshape(1).expand(edges)
         raise ValueError(f"edge_weight must have shape [{edges}], got {list(weight.shape)}")
     return weight.flatten()
 

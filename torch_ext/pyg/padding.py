@@ -8,34 +8,40 @@ from torch_geometric.data import Batch, Data
 
 from torch_ext.pyg.functions import plain
 
+Counts = dict[str, int]
+
 _MASKS = ("node_mask", "edge_mask", "graph_mask")
 
 
-def _kind_of(batch: Any, key: str, value: Tensor, counts: dict[str, int]) -> str:
-    """Whether a tensor has a row for each node, edge or graph."""
-    dim = batch.__cat_dim__(key, value)
-    kinds = [kind for kind, count in counts.items() if value.dim() and value.shape[dim] == count]
-    # Where two counts are equal, the batch remembers how the graphs shared the tensor out.
-    cuts = vars(batch).get("_slice_dict") or {}
-    if len(kinds) > 1 and key in cuts:
-        of_kind = {
-            "node": batch.ptr,
-            "edge": cuts["edge_index"],
-            "graph": torch.arange(counts["graph"] + 1),
-        }
-        kinds = [kind for kind in kinds if cuts[key].tolist() == of_kind[kind].tolist()]
-    if len(kinds) > 1:
-        kinds = [kind for kind in kinds if kind == _kind_by_name(key)]
-    if not kinds or (key != "edge_index" and batch.__inc__(key, value) != 0):
+def _kinds_by_cuts(batch: Any, key: str) -> list[str] | None:
+    """From how the graphs shared a tensor out, if the batch remembers. It does so on the CPU."""
+    cuts, offsets = getattr(batch, "_slice_dict", None), getattr(batch, "_inc_dict", None)
+    if not cuts or not offsets or key not in cuts:
+        return None
+    own = cuts[key].tolist()
+    of_kind = {
+        "node": [*offsets["edge_index"].tolist(), batch.num_nodes],
+        "edge": cuts["edge_index"].tolist(),
+        "graph": [own[1] * graph for graph in range(len(own))],
+    }
+    return [kind for kind, theirs in of_kind.items() if own == theirs]
+
+
+def _spare_rows(batch: Any, key: str, value: Tensor, counts: Counts, sizes: Counts) -> int:
+    rows = value.shape[batch.__cat_dim__(key, value)] if value.dim() else -1
+    kinds = _kinds_by_cuts(batch, key)
+    if kinds is None:
+        kinds = [kind for kind, count in counts.items() if rows == count]
+    if not kinds or batch.__inc__(key, value) != 0:
         raise ValueError(
             f"pad cannot tell how to pad {key!r}, of shape {list(value.shape)}. It pads tensors "
-            "that have a row for each node, edge or graph, and that hold no node ids"
+            "that have a row for each node or edge, or as many for every graph, and no node ids"
         )
-    return kinds[0]
-
-
-def _kind_by_name(key: str) -> str:
-    return "edge" if "edge" in key else "graph" if key == "y" or "graph" in key else "node"
+    # Where graphs of equal sizes leave several kinds, the name decides.
+    is_of_graphs = "graph" in key or (key == "y" and rows == counts["graph"])
+    named = "edge" if "edge" in key else "graph" if is_of_graphs else "node"
+    kind = named if named in kinds else kinds[0]
+    return rows // counts[kind] if kind == "graph" else sizes[kind] - counts[kind]
 
 
 def pad(batch: Any, num_nodes: int, num_edges: int) -> Any:
@@ -78,12 +84,13 @@ def pad(batch: Any, num_nodes: int, num_edges: int) -> Any:
         if key == "num_nodes":
             padded[key] = num_nodes
         elif key not in padded and isinstance(value, Tensor):
-            kind, dim = _kind_of(batch, key, value, counts), batch.__cat_dim__(key, value)
-            shape = list(value.shape)
-            shape[dim] = sizes[kind] - counts[kind]
+            spare = _spare_rows(batch, key, value, counts, sizes)
+            shape, dim = list(value.shape), batch.__cat_dim__(key, value)
+            shape[dim] = spare
             padded[key] = torch.cat([value, value.new_zeros(shape)], dim)
         elif key not in padded:
-            padded[key] = value
+            is_by_graph = isinstance(value, list) and len(value) == graphs
+            padded[key] = [*value, None] if is_by_graph else value
     for mask, kind in zip(_MASKS, counts, strict=True):
         padded[mask] = torch.arange(sizes[kind], device=edges.device) < counts[kind]
     return Batch(**padded)

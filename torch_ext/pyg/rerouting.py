@@ -1,17 +1,13 @@
 """What stand_in() changes in PyG 2.6 to 2.8."""
 
 import functools
-import importlib
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import torch_geometric
 
 from torch_ext.pyg import functions
-
-# Each has a name for torch_scatter, bound when it was imported.
-_IMPORTERS = ("typing", "utils._scatter", "utils._segment")
 
 
 def _call_ours(*args: Any, _ours: Any, _theirs: Any, **kwargs: Any) -> Any:
@@ -32,9 +28,7 @@ def _replace(function: Any, ours: Callable[..., Any]) -> None:
     function.__prepare_scriptable__ = lambda: theirs
 
 
-def reroute(torch_scatter: ModuleType) -> None:
-    for name in _IMPORTERS:
-        vars(importlib.import_module(f"torch_geometric.{name}"))["torch_scatter"] = torch_scatter
-    torch_geometric.typing.WITH_TORCH_SCATTER = True
+def reroute() -> None:
     _replace(torch_geometric.utils.scatter, functions.scatter)
     _replace(torch_geometric.utils.softmax, functions.softmax)
+    _replace(torch_geometric.utils.segment, functions.segment)

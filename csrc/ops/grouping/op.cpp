@@ -231,7 +231,7 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
       "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)";
   define_op<group_edges>(library, "_group_edges" + of_edges).no_autograd();
   define_composite<edge_groups>(library, "_edge_groups" + of_edges);
-  library.def("_reuse_graphs(bool on) -> bool", set_reuse);
+  library.def("_reuse_graphs(bool on, bool promised=True) -> bool", set_reuse);
 }
 
 }  // namespace torch_ext::ops

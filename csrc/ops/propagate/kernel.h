@@ -1,8 +1,6 @@
 // The sums of message passing: scaled by degrees and with a bias, or with features on the entries.
 #pragma once
 
-#include <cmath>
-
 #include "core/launcher.h"
 #include "core/workspace.h"
 #include "engine/messages.h"
@@ -20,13 +18,30 @@ struct DegreeScale {
   IndexArray indptr;
   int64_t nodes = 0;
 
-  template <typename Float>
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Float of(int64_t node) const {
-    if (power == Power::kZero || node >= nodes) return 1;
+  // Of several at once, and with no branch between their loads, so that all are under way together.
+  template <typename Float, typename Node, int N>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Pack<Float, N> of(const Pack<Node, N>& all) const {
+    auto scales = Pack<Float, N>::of(1);
+    if (power == Power::kZero || nodes == 0) return scales;
     // Unsigned, since bad offsets may overflow.
-    const auto degree = static_cast<Float>(static_cast<uint64_t>(indptr[node + 1]) -
-                                           static_cast<uint64_t>(indptr[node]));
-    return degree == 0 ? 0 : reciprocal(power == Power::kMinusOne ? degree : std::sqrt(degree));
+    const auto load_degrees = [&](const auto* offsets) {
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < N; ++k) {
+        const auto* own = offsets + all.at[k];
+        scales.at[k] = static_cast<Float>(load_read_only(own + 1) - load_read_only(own));
+      }
+    };
+    if (indptr.is_int64) {
+      load_degrees(static_cast<const uint64_t*>(indptr.data));
+    } else {
+      load_degrees(static_cast<const uint32_t*>(indptr.data));
+    }
+    TORCH_EXT_UNROLL
+    for (Float& scale : scales.at) {
+      const Float inverse = power == Power::kMinusOne ? reciprocal(scale) : reciprocal_root(scale);
+      scale = scale == 0 ? 0 : inverse;
+    }
+    return scales;
   }
 };
 
@@ -39,8 +54,8 @@ struct ScaledSource {
   const T* x;
   DegreeScale scale;
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto weight_of(int64_t source) const {
-    return scale.of<Accumulator<T>>(source);
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto weights_of(const auto& sources) const {
+    return scale.of<Accumulator<T>>(sources);
   }
   TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const { return entry.of_source(x); }
   TORCH_EXT_HOST_DEVICE auto terms(const auto& entry, const auto& source) const {
@@ -58,7 +73,7 @@ struct ScaledSum : Sum<T> {
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, NoHead /*head*/,
                                                Place place) const {
-    sum *= scale.of<Accumulator<T>>(place.row);
+    sum *= scale.of<Accumulator<T>>(Pack<int64_t, 1>{place.row}).at[0];
     return static_cast<T>(bias == nullptr ? sum : sum + load_read_only(bias + place.feature));
   }
 };
@@ -106,7 +121,7 @@ struct Combined {
   Combination how;
 
   TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const {
-    return both(entry.of_source(x), entry.of_id(values));
+    return both(entry.of_source(x), entry.once_of_id(values));
   }
   TORCH_EXT_HOST_DEVICE auto terms(const auto& /*entry*/, const auto& loaded) const {
     return [loaded, own = how](int f) {
@@ -124,6 +139,7 @@ struct CombinedGradient {
   using Element = T;
   using Float = Accumulator<T>;
   static constexpr bool kReadsRow = true;
+  static constexpr bool kIsHeavy = true;
 
   const T* grad;
   const T* x;
@@ -132,11 +148,11 @@ struct CombinedGradient {
   DegreeScale scale;
   T* per_entry;
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Float weight_of(int64_t source) const {
-    return scale.of<Float>(source);
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto weights_of(const auto& sources) const {
+    return scale.of<Float>(sources);
   }
   TORCH_EXT_HOST_DEVICE auto load(const auto& entry) const {
-    return both(entry.of_source(grad), entry.of_id(values));
+    return both(entry.of_source(grad), entry.once_of_id(values));
   }
   TORCH_EXT_HOST_DEVICE auto terms(const auto& entry, const auto& loaded) const {
     return gradient<true>(entry, loaded);

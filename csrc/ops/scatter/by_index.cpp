@@ -58,7 +58,7 @@ struct Call {
                 with_length(src.sym_sizes(), frame.dim(), out->sym_size(frame.dim())));
       return out->sym_size(frame.dim());
     }
-    if (!dim_size) return one_past_largest(frame.index());
+    TORCH_EXT_REQUIRE(check, dim_size, "dim_size or out must be given");
     check.not_negative("dim_size", *dim_size);
     return *dim_size;
   }

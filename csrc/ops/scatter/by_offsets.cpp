@@ -115,8 +115,9 @@ Tensor segment_csr(const Tensor& src, const Tensor& indptr, const OptionalTensor
   return ranges.without_margins(reduce == "sum" ? reductions.sum(rows) : reductions.mean(rows));
 }
 
-// An entry in no range is 0, or keeps what `out` has.
-Tensor gather_csr(const Tensor& src, const Tensor& indptr, const OptionalTensor& out) {
+// An entry in no range is 0, or keeps what `out` has. `size` is the length without an `out`.
+Tensor gather_csr(const Tensor& src, const Tensor& indptr, const OptionalTensor& out,
+                  c10::SymInt size) {
   constexpr OpChecks kCheck("gather_csr");
   const Ranges ranges(kCheck, src, indptr);
   const Frame& frame = ranges.frame();
@@ -124,8 +125,7 @@ Tensor gather_csr(const Tensor& src, const Tensor& indptr, const OptionalTensor&
                     "src must have length ", ranges.size(), " in dimension ", frame.dim(),
                     ", one for each range, got shape ", src.sym_sizes());
   if (out) kCheck.rank("out", *out, src.dim());
-  const c10::SymInt length =
-      out ? out->sym_size(frame.dim()) : (one_past_largest(frame.index()) - 1).max(0);
+  const c10::SymInt length = out ? out->sym_size(frame.dim()) : size;
   if (out) check_out(kCheck, *out, src, with_length(src.sym_sizes(), frame.dim(), length));
   const auto spread = [&](const Tensor& rows) {
     return ranges.are_segments_of(rows)
@@ -147,7 +147,7 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_composite<segment_csr>(library, "_segment_csr" + by_offsets + ", str reduce) -> Tensor");
   define_composite<segment_csr_with_args>(
       library, "_segment_csr_with_args" + by_offsets + ", bool of_min) -> (Tensor, Tensor)");
-  define_composite<gather_csr>(library, "_gather_csr" + by_offsets + ") -> Tensor");
+  define_composite<gather_csr>(library, "_gather_csr" + by_offsets + ", SymInt size) -> Tensor");
 }
 
 }  // namespace torch_ext::ops

@@ -81,11 +81,6 @@ Tensor starts_of(const Frame& frame, const c10::SymInt& length) {
       .unsqueeze(1);
 }
 
-c10::SymInt one_past_largest(const Tensor& index) {
-  if (TORCH_GUARD_OR_FALSE(index.sym_numel().sym_eq(0))) return 0;
-  return (index.max().item().toSymInt() + 1).max(0);
-}
-
 Tensor positions_in_lists(const Frame& frame, const Tensor& positions, const c10::SymInt& length) {
   if (!frame.is_batched()) return positions;
   return positions.remainder(length.max(1))

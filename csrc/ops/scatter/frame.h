@@ -44,9 +44,6 @@ c10::SymDimVector with_length(c10::SymIntArrayRef sizes, int64_t dim, const c10:
 void check_out(const OpChecks& check, const at::Tensor& out, const at::Tensor& src,
                c10::SymIntArrayRef shape);
 
-// It waits for the device.
-c10::SymInt one_past_largest(const at::Tensor& index);
-
 // Where each of the batch's lists starts when they lie end to end, as a column.
 at::Tensor starts_of(const Frame& frame, const c10::SymInt& length);
 

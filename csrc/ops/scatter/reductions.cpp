@@ -80,7 +80,13 @@ Tensor Reductions::product(const Tensor& any_rows) {
   const Tensor pair = single.square().sub(sum(zeros.square())).div(2);
   const Tensor of_zeros = at::where(
       count.eq(1), single, at::where(count.eq(2), pair, count.eq(0).to(rows.scalar_type())));
-  return value.mul(one).mul(of_zeros).to(any_rows.scalar_type());
+  // A zero wins against an overflow, and not against a term that is infinite.
+  const Tensor is_zero_product =
+      count.gt(0).logical_and(sum(rows.isinf().to(rows.scalar_type())).eq(0));
+  return at::where(is_zero_product.logical_and(value.isinf()), value.nan_to_num(), value)
+      .mul(one)
+      .mul(of_zeros)
+      .to(any_rows.scalar_type());
 }
 
 std::tuple<Tensor, Tensor> Reductions::extreme(const Tensor& rows, bool of_min) {
