@@ -34,11 +34,16 @@ def _start(maker: str, arguments: tuple[Any, ...]) -> list[float]:
     results: list[float] = _step[0]().flatten().tolist()
     for _ in range(WARM_UP if maker == "molecule_step" else 1):
         _step[0]()
+    torch.cuda.empty_cache()
     return results
 
 
 def _time(device: torch.device) -> float:
-    return wall_time(_step[0], device, seconds=0.1)
+    """Memory is given back between turns, since the variants together would not fit."""
+    _step[0]()
+    microseconds = wall_time(_step[0], device, seconds=0.1)
+    torch.cuda.empty_cache()
+    return microseconds
 
 
 def _release() -> None:
@@ -76,9 +81,9 @@ class Work:
 
     def case(self, setting: Setting) -> Case:
         runs: dict[str, Run] = {}
-        for variant, started in [(variant, self.start(variant)) for variant in self.workers]:
+        for variant in self.workers:
             try:
-                first = torch.tensor(started.result())
+                first = torch.tensor(self.start(variant).result())
                 runs[variant] = Remote(self.workers[variant], first, setting.device)
             # The compiler fails in many ways, and so can what it makes.
             except Exception as error:

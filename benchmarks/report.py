@@ -74,6 +74,10 @@ def table_row(result: Result) -> str:
 def geometric_means(results: list[Result]) -> list[str]:
     groups: dict[str, list[float]] = {}
     for result in results:
+        if "deterministic" in result.targets:
+            name = f"{result.group}, against deterministic"
+            groups.setdefault(name, []).append(result.speedup("deterministic"))
+    for result in results:
         groups.setdefault(result.group, []).append(result.speedup())
     return [
         f"- {group}: geometric mean {statistics.geometric_mean(speedups):.2f} over {len(speedups)}"

@@ -78,8 +78,8 @@ def molecule_step(kind: str, setting: Setting, variant: str) -> Step:
     ]
     model = Regressor(kind).to(setting.device)
     is_captured = variant.endswith("captured")
-    # A rate of 0 costs the same, and lets every variant's loss be compared.
-    optimizer = torch.optim.Adam(model.parameters(), lr=0, capturable=is_captured)
+    # A rate near 0 costs the same, and lets every variant's loss be compared.
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-12, capturable=is_captured)
     model = prepared(model, variant, dynamic=True)
 
     def train(batch: Any) -> Tensor:
@@ -94,7 +94,8 @@ def molecule_step(kind: str, setting: Setting, variant: str) -> Step:
         return loss.detach()
 
     step, stream = _captured(train, batches) if is_captured else train, itertools.cycle(batches)
-    return lambda: step(next(stream))
+    # A CUDA graph uses the memory of the model and the optimiser, but does not keep them.
+    return lambda _kept=train: step(next(stream))  # type: ignore[misc]
 
 
 def _captured(train: Callable[[Any], Tensor], batches: list[Any]) -> Callable[[Any], Tensor]:

@@ -19,6 +19,11 @@ def caller(op):
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 
+def graphs_for(call):
+    """The compiler first tries to treat a float as a tensor, and then starts again."""
+    return 1 + any(type(argument) is float for argument in call.args)
+
+
 @every_schema
 def test_one_graph_serves_many_sizes(op, device, compile_afresh):
     counter = CompileCounterWithBackend("inductor")
@@ -26,7 +31,7 @@ def test_one_graph_serves_many_sizes(op, device, compile_afresh):
     for n in [11, 23, 150, 300]:
         call = op.sized(n)
         op.assert_equal(call.to(device)(compiled), call(op.reference))
-    assert counter.frame_count == 1
+    assert counter.frame_count <= graphs_for(call)
 
 
 @every_differentiable_op
@@ -41,7 +46,7 @@ def test_gradients_of_one_graph_for_many_sizes(op, device, compile_afresh):
             for function in [compiled, op.function]
         )
         op.assert_equal(actual, expected)
-    assert counter.frame_count == 1
+    assert counter.frame_count <= graphs_for(call)
 
 
 @every_differentiable_op

@@ -184,6 +184,15 @@ def test_numbers_that_are_not_finite_tiny_or_huge(width, t):
     assert_close(scatter.scatter_softmax(*arguments), softmax)
 
 
+def test_groups_of_any_magnitude_are_each_accurate(device):
+    index = torch.randint(70, (5000,), device=device)
+    src = (torch.randn(5000, device=device).double() * 10.0 ** (index - 35).double()).float()
+    exact = torch.zeros(70, dtype=torch.double, device=device).index_add(0, index, src.double())
+    sums = scatter.scatter_sum(src, index)
+    torch.testing.assert_close(sums, exact.float(), rtol=2e-7, atol=0)
+    assert_same(scatter.scatter_sum(src.flip(0), index.flip(0)), sums)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 @pytest.mark.parametrize("width", [1, 4, 20])
 def test_long_lists_are_accurate_and_repeat_their_bits(dtype, width, device):

@@ -73,31 +73,84 @@ struct Cells {
   }
 };
 
-// A sum's peak is the largest exponent among its terms, or says that one is not finite. Its word
-// then counts the infinities of each sign.
+// A sum has two words. A term that is near the largest of all fits the first exactly, on a scale
+// that all cells share, and so costs one atomic. The few others go to the second, on the scale of
+// the largest of them in that cell: its peak, which is an exponent. A peak may also say that a term
+// is not finite, and the word then counts the infinities of each sign.
 struct FixedSum {
   static constexpr uint32_t kInfinite = 255;
   static constexpr uint32_t kNan = 256;
   static constexpr int kBias = 126;  // a float is below 2^(exponent - kBias)
+  static constexpr int kFloatBits = 24;
+
+  TORCH_EXT_HOST_DEVICE static uint32_t exponent_of(float value) {
+    return is_nan(value) ? kNan : (bit_cast<uint32_t>(value) >> 23) & 255;
+  }
 
   template <typename T>
-  struct FindPeaks : Cells<T> {
+  struct Sums : Cells<T> {
+    Word64* large_terms;
+    uint32_t* top;  // the largest finite exponent
+
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_large(float value) const {
+      const uint32_t exponent = exponent_of(value);
+      return exponent < kInfinite &&
+             exponent + (this->term_bits - kFloatBits) >= load_read_only(top);
+    }
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE Word64 fixed(float value, uint32_t peak) const {
+      return std::llrint(value * power_of_two(this->term_bits + kBias - static_cast<int>(peak)));
+    }
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE double unfixed(Word64 word, uint32_t peak) const {
+      return static_cast<double>(static_cast<int64_t>(word)) *
+             power_of_two(static_cast<int>(peak) - kBias - this->term_bits);
+    }
+  };
+
+  template <typename T>
+  struct FindTop : Sums<T> {
+    // Each step takes several elements, or a GPU would have too few loads under way.
+    static constexpr int kElements = 8;
+
+    int64_t elements;
+
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t steps() const {
+      return ceil_div(elements, kElements);
+    }
+    TORCH_EXT_HOST_DEVICE void operator()(int64_t step) const {
+      uint32_t largest = 0;
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kElements; ++k) {
+        const int64_t element = lesser(step + k * steps(), elements - 1);
+        const uint32_t exponent =
+            exponent_of(static_cast<float>(load_read_only(this->src + element)));
+        largest = greater(largest, exponent < kInfinite ? exponent : 0);
+      }
+      raise_to(this->top, largest);
+    }
+  };
+
+  template <typename T>
+  struct AddLarge : Sums<T> {
     TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
       this->with_cell(element, [&](int64_t cell, float value, int64_t /*entry*/) {
-        raise_to(this->peaks + cell,
-                 is_nan(value) ? kNan : (bit_cast<uint32_t>(value) >> 23) & 255);
+        if (this->is_large(value)) {
+          add_to(this->large_terms + cell, this->fixed(value, load_read_only(this->top)));
+        } else {
+          raise_to(this->peaks + cell, exponent_of(value));
+        }
       });
     }
   };
 
   template <typename T>
-  struct Add : Cells<T> {
+  struct AddOthers : Sums<T> {
     TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      this->with_cell(element, [&](int64_t cell, float value, int64_t /*entry*/) {
+      const auto value = static_cast<float>(load_read_only(this->src + element));
+      if (value == 0 || this->is_large(value)) return;
+      this->with_cell(element, [&](int64_t cell, float /*value*/, int64_t /*entry*/) {
         const uint32_t peak = load_read_only(this->peaks + cell);
         if (peak < kInfinite) {
-          const double unit = power_of_two(this->term_bits + kBias - static_cast<int>(peak));
-          add_to(this->words + cell, std::llrint(value * unit));
+          add_to(this->words + cell, this->fixed(value, peak));
         } else if (std::abs(value) == INFINITY) {
           add_to(this->words + cell, value > 0 ? 1 : Word64{1} << 32);
         }
@@ -106,14 +159,15 @@ struct FixedSum {
   };
 
   template <typename T>
-  struct Finish : Cells<T> {
+  struct Finish : Sums<T> {
     TORCH_EXT_HOST_DEVICE void operator()(int64_t cell) const {
       const uint32_t peak = this->peaks[cell];
       const Word64 word = this->words[cell];
-      const double unit = power_of_two(static_cast<int>(peak) - kBias - this->term_bits);
-      auto sum = static_cast<float>(static_cast<double>(static_cast<int64_t>(word)) * unit);
-      if (peak == kInfinite)
+      auto sum = static_cast<float>(this->unfixed(this->large_terms[cell], *this->top) +
+                                    this->unfixed(word, peak));
+      if (peak == kInfinite) {
         sum = (static_cast<uint32_t>(word) != 0 ? INFINITY : 0) - (word >> 32 != 0 ? INFINITY : 0);
+      }
       this->out[cell] = static_cast<T>(peak == kNan ? NAN : sum);
     }
   };

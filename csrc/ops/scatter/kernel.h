@@ -37,24 +37,31 @@ struct AtomicScatter {
     const int64_t elements = count * width;
     const int64_t results = targets.size * width;
     const bool is_extreme = kind == Kind::kMax || kind == Kind::kMin;
-    const int64_t bytes = results * (is_extreme ? 8 : 8 + 4);
-    auto* words = is_extreme ? reinterpret_cast<Word64*>(positions)
-                             : workspace.take<Word64>(ceil_div(bytes, 8));
-    device.clear(words, bytes);
+    // Each cell's words, then its peak, and last the top of a sum.
+    const int64_t word_count = results * (kind == Kind::kSum ? 2 : 1);
+    const int64_t room = word_count + (is_extreme ? 0 : results / 2 + 1);
+    auto* words = is_extreme ? reinterpret_cast<Word64*>(positions) : workspace.take<Word64>(room);
+    device.clear(words, room * int64_t{sizeof(Word64)});
     const Cells<T> cells{
         static_cast<const T*>(src), targets, Divisor(width),
-        62 - index_bits(count),     words,   reinterpret_cast<uint32_t*>(words + results),
+        62 - index_bits(count),     words,   reinterpret_cast<uint32_t*>(words + word_count),
         static_cast<T*>(out)};
-    const auto in_fixed_point = [&]<typename Steps>(Steps /*steps*/, int64_t outputs) {
-      device.for_each(elements, typename Steps::template FindPeaks<T>{cells});
-      device.for_each(elements, typename Steps::template Add<T>{cells});
-      device.for_each(outputs, typename Steps::template Finish<T>{cells});
-    };
-    if (kind == Kind::kSum) return in_fixed_point(FixedSum{}, results);
-    if (kind == Kind::kSoftmax) return in_fixed_point(FixedSoftmax{}, elements);
-    const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
-    device.for_each(elements, PackedExtreme::Compare<T>{cells, sign});
-    device.for_each(results, PackedExtreme::Finish<T>{cells, sign, count});
+    if (kind == Kind::kSum) {
+      const FixedSum::Sums<T> sums{cells, words + results, cells.peaks + results};
+      const FixedSum::FindTop<T> find_top{sums, elements};
+      device.for_each(find_top.steps(), find_top);
+      device.for_each(elements, FixedSum::AddLarge<T>{sums});
+      device.for_each(elements, FixedSum::AddOthers<T>{sums});
+      device.for_each(results, FixedSum::Finish<T>{sums});
+    } else if (kind == Kind::kSoftmax) {
+      device.for_each(elements, FixedSoftmax::FindPeaks<T>{cells});
+      device.for_each(elements, FixedSoftmax::Add<T>{cells});
+      device.for_each(elements, FixedSoftmax::Finish<T>{cells});
+    } else {
+      const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
+      device.for_each(elements, PackedExtreme::Compare<T>{cells, sign});
+      device.for_each(results, PackedExtreme::Finish<T>{cells, sign, count});
+    }
   }
 };
 

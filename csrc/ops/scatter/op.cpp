@@ -72,7 +72,7 @@ struct Scatter {
   void run_atomics(Kind kind, const Tensor& out, int64_t* positions = nullptr) const {
     const Tensor rows = src.contiguous();
     const Tensor ids = index.contiguous();
-    check.matrix_shape(size, 16 * kWidestForAtomics);
+    check.matrix_shape(size, 32 * kWidestForAtomics);
     const AtomicScatter job{kind,
                             dtype_of(src.scalar_type()),
                             rows.const_data_ptr(),
