@@ -7,7 +7,7 @@ import importlib
 import multiprocessing
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,7 +41,7 @@ def _start(maker: str, arguments: tuple[Any, ...]) -> list[float]:
 def _time(device: torch.device) -> float:
     """Memory is given back between turns, since the variants together would not fit."""
     _step[0]()
-    microseconds = wall_time(_step[0], device, seconds=0.1)
+    microseconds = wall_time(_step[0], device, seconds=0.05)
     torch.cuda.empty_cache()
     return microseconds
 
@@ -135,7 +135,7 @@ def planned(setting: Setting, worker: Any) -> Iterator[Work]:
             )
 
 
-def _compile(maker: str, arguments: tuple[Any, ...]) -> None:
+def _rehearse(maker: str, arguments: tuple[Any, ...]) -> None:
     _start(maker, arguments)
     _release()
 
@@ -146,14 +146,14 @@ def changing_cases(setting: Setting) -> Iterator[Case]:
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         plan = list(planned(setting, lambda: stack.enter_context(ProcessPoolExecutor(1, context))))
-        # Side by side and before any timing, to fill the compiler's cache.
-        compilers = {work.workers.get("compiled"): work for work in plan}
-        for compiling in [
-            worker.submit(_compile, work.maker, (*work.arguments, "compiled"))
-            for worker, work in compilers.items()
-            if worker is not None and setting.on_gpu
-        ]:
-            compiling.exception()
+        # Side by side and before any timing, to start the workers and fill the compiler's cache.
+        first_uses = {
+            worker: (work.maker, (*work.arguments, variant))
+            for work in reversed(plan)
+            for variant, worker in work.workers.items()
+            if setting.on_gpu
+        }
+        wait([worker.submit(_rehearse, *first_use) for worker, first_use in first_uses.items()])
         for work in plan:
             case = work.case(setting)
             yield case

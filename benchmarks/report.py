@@ -49,9 +49,9 @@ def microseconds(time: float) -> str:
 
 def table_row(result: Result) -> str:
     targets = [
-        f"{target:.2g}"
+        f"{target:.3g}"
         if peer == "fastest"
-        else f"{target:.2g} of {peer} ({result.speedup(peer):.2f})"
+        else f"{target:.3g} of {peer} ({result.speedup(peer):.2f})"
         for peer, target in result.targets.items()
     ]
     cells = [

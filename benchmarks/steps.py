@@ -89,7 +89,7 @@ def molecule_step(kind: str, setting: Setting, variant: str) -> Step:
         if is_captured:
             predicted = predicted[:size]
         loss = torch.nn.functional.mse_loss(predicted, batch.y[:size] if is_captured else batch.y)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         return loss.detach()
 
@@ -106,7 +106,7 @@ def _captured(train: Callable[[Any], Tensor], batches: list[Any]) -> Callable[[A
         num_edges=max(batch.num_edges for batch in batches),
     )
     static, graph = pad(batches[0]), torch.cuda.CUDAGraph()
-    side: Any = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(3):

@@ -52,7 +52,7 @@ class GINE(nn.Module):
 
 def errors(model: GINE, batch: Any) -> Tensor:
     predicted: Tensor = model(batch.x, batch.edge_index, batch.edge_attr, batch.batch, len(batch.y))
-    return (predicted - batch.y).abs()
+    return torch.abs(predicted - batch.y)
 
 
 def training_step(model: GINE, optimizer: torch.optim.Optimizer) -> Step:
@@ -60,7 +60,7 @@ def training_step(model: GINE, optimizer: torch.optim.Optimizer) -> Step:
         optimizer.zero_grad()
         # The last graph of a padded batch is the spare one.
         loss = errors(model, batch)[: -1 if "graph_mask" in batch else None].mean()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         return loss.detach()
 

@@ -168,11 +168,12 @@ class CSR:
         """
         self._require_rows("spmm", "x", x, self.shape[1], "columns")
         own, transpose = self._pattern[:3], self._transpose_for(x)
-        out: Tensor
-        if combine == "mul" and activation is None and (values is None or values.dim() == 1):
-            out = ops.csr_spmm.default(*own, x, values, reduce, *transpose)
-        else:
-            out = ops._spmm.default(*own, *transpose, x, values, reduce, combine, activation)
+        is_plain = combine == "mul" and activation is None and (values is None or values.dim() == 1)
+        out: Tensor = (
+            ops.csr_spmm.default(*own, x, values, reduce, *transpose)
+            if is_plain
+            else ops._spmm.default(*own, *transpose, x, values, reduce, combine, activation)
+        )
         return out
 
     def sddmm(self, a: Tensor, b: Tensor, op: Literal["dot", "add"] = "dot") -> Tensor:

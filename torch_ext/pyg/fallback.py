@@ -122,9 +122,9 @@ def is_sparse(edge_index: Any) -> bool:
 
 
 def _obstacle_in_graph(layer: Any, edge_index: Any) -> str | None:
-    if not isinstance(edge_index, (Tensor, CSR)):
-        return "the graph is neither a tensor nor a CSR"
-    if not is_sparse(edge_index):
+    if not isinstance(edge_index, Tensor):
+        return None if isinstance(edge_index, CSR) else "the graph is neither a tensor nor a CSR"
+    if edge_index.layout == torch.strided:
         return None
     is_matrix = edge_index.dim() == 2 and edge_index.dense_dim() == 0
     is_by_row = edge_index.layout == torch.sparse_csr or (

@@ -55,12 +55,13 @@ def note(module: Any, fact: str, value: object) -> None:
 
 def gather_for(layer: Any, src: Tensor, index: Tensor) -> Tensor:
     """A layer's `_index_select`."""
-    out: Tensor
-    if can_take(src, index):
-        note(layer, "_used_our_gather", True)
-        out = ops._gather.default(src, plain(index), layer.node_dim)
-    else:
-        out = type(layer)._index_select(layer, src, index)
+    is_ours = can_take(src, index)
+    note(layer, "_used_our_gather", is_ours)
+    out: Tensor = (
+        ops._gather.default(src, plain(index), layer.node_dim)
+        if is_ours
+        else type(layer)._index_select(layer, src, index)
+    )
     return out
 
 
@@ -74,18 +75,16 @@ def reduce_for(
     reduce: str = "sum",
 ) -> Tensor:
     """An aggregation module's `reduce`."""
-    out: Tensor
     ours = _REDUCTIONS.get(reduce)
-    if ours not in (None, "mul") and can_take(x, ptr):
-        out = ops._segment_csr.default(x.movedim(dim, 0), plain(ptr), None, ours).movedim(0, dim)
-    elif ours is not None and can_take(x, index):
-        out = our_scatter(x, plain(index), dim, None, dim_size, ours)
-    else:
-        note(aggregation, "_used_our_scatter", False)
-        out = type(aggregation).reduce(aggregation, x, index, ptr, dim_size, dim, reduce)
+    by_offsets = ours != "mul" and can_take(x, ptr)
+    is_ours = ours is not None and (by_offsets or can_take(x, index))
+    note(aggregation, "_used_our_scatter", is_ours)
+    if ours is None or not is_ours:
+        out: Tensor = type(aggregation).reduce(aggregation, x, index, ptr, dim_size, dim, reduce)
         return out
-    note(aggregation, "_used_our_scatter", True)
-    return out.contiguous()
+    if by_offsets:
+        return segment_csr(x.movedim(dim, 0), plain(ptr), None, ours).movedim(0, dim).contiguous()
+    return our_scatter(x, plain(index), dim, None, dim_size, ours)
 
 
 def scatter(

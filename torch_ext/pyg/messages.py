@@ -31,7 +31,7 @@ class Messages(NamedTuple):
         out: Tensor = ops._propagate.default(
             self[0], self[1], self[3], self[4], x, bias if is_inside else None, norm
         )
-        return out if is_inside else out + bias
+        return out if is_inside or bias is None else out + bias
 
     def spmm(self, x: Tensor, weight: Tensor | None, reduce: Reduce = "sum") -> Tensor:
         values = None if weight is None else weight.to(x.dtype)

@@ -148,10 +148,10 @@ class CachingLayer(FusedLayer):
             transposed=caches or torch.is_grad_enabled(),
         )
         if caches:
-            assert matrix.weight is not None
             # A copy of the layer has only the weights, and is to give the same bits.
             matrix = Adjacency(matrix.graph, matrix.weight, None, matrix.widens)
             is_float = edge_weight is not None and edge_weight.is_floating_point()
+            assert matrix.weight is not None
             weight = matrix.weight.to(edge_weight if is_float else x)
             loops = torch.arange(x.shape[0] if self.add_self_loops else 0, device=x.device)
             edges = torch.cat([plain(for_pyg(edge_index)), loops.expand(2, -1)], dim=1)
@@ -184,7 +184,7 @@ class CachingLayer(FusedLayer):
 
     def __getstate__(self) -> dict[str, Any]:
         self._hand_cache_to_pyg()
-        state = super().__getstate__()  # type: ignore[misc]
+        state: Any = super().__getstate__()
         return {name: value for name, value in state.items() if name != "_grouped"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -16,7 +16,7 @@ constexpr int kInFlight = 4;
 // gets a key that no block has.
 template <typename Items, typename Visit>
 __device__ void visit_tile(const Items& items, int64_t first, int64_t end, const Visit& visit) {
-  const auto id = [&](int k) { return first + k * kLanes + lane_id(); };
+  const auto id = [&](int k) { return first + (k * kLanes + lane_id()); };
   decltype(items.load(0)) loaded[kInFlight];
   TORCH_EXT_UNROLL
   for (int k = 0; k < kInFlight; ++k) loaded[k] = items.load(lesser(id(k), end - 1));

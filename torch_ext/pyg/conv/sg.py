@@ -15,12 +15,12 @@ class SGConv(FusedLayer, nn.SGConv):  # type: ignore[misc]
     _cached_x: Tensor | None
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        out: Tensor
         if self._cached_x is not None:
-            out = self.lin(self._cached_x.detach())
+            x = self._cached_x.detach()
         elif fused_reduction(self, _METHODS, edge_index, x, None, ("sum",)) is None:
             # propagate_type: (x: Tensor, edge_weight: OptTensor)
-            out = super().forward(x, for_pyg(edge_index), edge_weight)
+            out: Tensor = super().forward(x, for_pyg(edge_index), edge_weight)
+            return out
         else:
             matrix = adjacency(
                 self.flow,
@@ -34,5 +34,5 @@ class SGConv(FusedLayer, nn.SGConv):  # type: ignore[misc]
                 x = matrix.times(x)
             if self.cached and self.K > 0:
                 self._cached_x = x
-            out = self.lin(x)
-        return out
+        mapped: Tensor = self.lin(x)
+        return mapped
