@@ -34,15 +34,22 @@ def _start(maker: str, arguments: tuple[Any, ...]) -> list[float]:
     results: list[float] = _step[0]().flatten().tolist()
     for _ in range(WARM_UP if maker == "molecule_step" else 1):
         _step[0]()
-    torch.cuda.empty_cache()
+    _give_back_much_memory()
     return results
 
 
+def _give_back_much_memory() -> None:
+    """The variants of a large step would not fit together. A small step keeps its memory, since
+    getting it again would take longer than the step.
+    """
+    if torch.cuda.memory_reserved() > 2**31:
+        torch.cuda.empty_cache()
+
+
 def _time(device: torch.device) -> float:
-    """Memory is given back between turns, since the variants together would not fit."""
     _step[0]()
-    microseconds = wall_time(_step[0], device, seconds=0.05)
-    torch.cuda.empty_cache()
+    microseconds = wall_time(_step[0], device, seconds=0.1)
+    _give_back_much_memory()
     return microseconds
 
 

@@ -298,29 +298,36 @@ def scatter_product(src, index, size):
     return torch.stack(products).to(src.dtype) if size else src[:0]
 
 
-def propagate(indptr, indices, _t_indptr, _t_indices, x, bias, norm):
+def _plus_own_rows(sums, x, eps):
+    return sums if eps is None else sums + (1 + eps.double()) * x.double()
+
+
+def propagate(indptr, indices, _t_indptr, _t_indices, x, bias, norm, _degree_ptr=None, eps=None):
     degrees = indptr.diff().double().view(-1, *[1] * (x.dim() - 1))
     scale = torch.where(degrees == 0, 0, degrees ** (-0.5 if norm == "both" else -1))
     scaled = x.double() * (scale if norm in ("cols", "both") else 1)
     out = csr_spmm(indptr, indices, None, scaled) if len(x) else scaled
     out = out * (scale if norm in ("rows", "both") else 1)
+    out = _plus_own_rows(out, x, eps)
     return (out if bias is None else out + bias).to(x.dtype)
 
 
 def combined_sum(indptr, indices, edge_ids, *rest):
-    x, values, adds, rectifies, averages = rest[3:]
+    x, values, adds, rectifies, averages, eps = rest[3:]
     nodes = _messages(indices, edge_ids, x, None)
     terms = nodes + values.double() if adds else nodes * values.double()
     terms = terms.relu() if rectifies else terms
-    return segment_reduce(terms, indptr, ["sum", "mean"][averages], edge_ids=edge_ids).to(x.dtype)
+    sums = segment_reduce(terms, indptr, ["sum", "mean"][averages], edge_ids=edge_ids)
+    return _plus_own_rows(sums, x, eps).to(x.dtype)
 
 
 def combined_sum_backward(*arguments):
-    *matrix, x, values, adds, rectifies, averages, grad, of_values = arguments
+    *matrix, x, values, adds, rectifies, averages, eps, grad, of_values = arguments
     with torch.inference_mode(False):
         operands = [one.to(torch.double, copy=True).requires_grad_() for one in (x, values)]
         matrix = [None if array is None else array.clone() for array in matrix]
-        out = combined_sum(*matrix, *operands, adds, rectifies, averages)
+        eps = None if eps is None else eps.clone()
+        out = combined_sum(*matrix, *operands, adds, rectifies, averages, eps)
         of_x, by_entry = torch.autograd.grad(out, operands, grad.double())
     return of_x.to(x.dtype), by_entry[: None if of_values else 0].to(x.dtype)
 

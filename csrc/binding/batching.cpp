@@ -101,6 +101,10 @@ void BatchedCall::pass(std::string_view name, const Tensor& tensor) {
   if (const auto place = place_of(name); place && tensor.defined()) passed_[*place] = tensor;
 }
 
+void BatchedCall::pass_none(std::string_view name) {
+  if (const auto place = place_of(name)) passed_[*place] = {};
+}
+
 BatchedCall& BatchedCall::stack(Names names, int64_t dim) {
   for (const std::string_view name : names) pass(name, stacked(name, dim));
   return *this;

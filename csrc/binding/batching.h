@@ -32,6 +32,7 @@ class BatchedCall {
 
   // These change the arguments of the one call. Every tensor that varies must be replaced.
   void pass(std::string_view name, const at::Tensor& tensor);
+  void pass_none(std::string_view name);
   BatchedCall& stack(Names names, int64_t dim);
 
   // Makes the one call, whose results have the batch at `dim`. True, for a rule to return.

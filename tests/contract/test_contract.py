@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 # These read no tensor, and only call other ops. The tests of their Python functions cover them.
 COMPOSITES = {"_edge_groups", "_spmm", "_gather", "_gather_csr", "_softmax", "_log_softmax"}
 COMPOSITES |= {f"_scatter{kind}" for kind in ["", "_with_args", "_std", "_logsumexp"]}
-COMPOSITES |= {"_segment_csr", "_segment_csr_with_args"}
+COMPOSITES |= {"_segment_csr", "_segment_csr_with_args", "_propagate_with_maps"}
 
 
 def ops_with_tensors():
@@ -149,7 +149,8 @@ def test_autocast_lowers_no_precision(op, dtype, device):
     call = op.sized(30).map(lambda t: t * 1.0009765625 if t.dtype == torch.float32 else t)
     with torch.autocast(device, dtype):
         result = call.to(device)(op.function)
-    (assert_close if op.differentiable else assert_same)(result, call(op.reference))
+    may_round = op.differentiable or not op.is_exact
+    (assert_close if may_round else assert_same)(result, call(op.reference))
 
 
 @every_op

@@ -6,7 +6,7 @@ import references
 import torch
 from inputs import Call
 
-from op_table.graph import COLS, matrices, small, typical_matrix, typical_ranges
+from op_table.graph import COLS, matrices, small, typical_ranges
 from op_table.row import Op
 
 
@@ -23,43 +23,55 @@ def square_matrices():
 
 
 def propagate_sized(n):
-    return Call(*square(n), small((n, 2, 3)), small((2, 3)), "both")
+    return Call(*square(n), small((n, 2, 3)), small((2, 3)), "both", None, gentle((1,)))
 
 
 def propagate_samples():
     norms = itertools.cycle(["none", "rows", "cols", "both", "both"])
     for number, (matrix, nodes, features, dtype) in enumerate(square_matrices()):
         bias = small(features, dtype) if number % 3 else None
-        yield Call(*matrix, small((nodes, *features), dtype), bias, next(norms))
+        eps = gentle((1,), dtype) if number % 2 else None
+        yield Call(*matrix, small((nodes, *features), dtype), bias, next(norms), None, eps)
 
 
 def propagate_bad():
-    *matrix, x, bias, _ = propagate_sized(4).args
+    *matrix, x, bias, _, _, eps = propagate_sized(4).args
     yield Call(*matrix, x, bias[0], "none"), r"bias must have the shape of a row of x, \[2, 3\]"
     yield Call(*matrix, x, bias.double(), "none"), "bias must have the dtype of x"
     yield Call(*matrix, x[1:], bias, "both"), "x must have a row for each of the 4 degrees"
     yield Call(*matrix, x, bias, "left"), "norm must be"
+    yield Call(*matrix, x, bias, "none", None, eps[0]), r"eps must have shape \[1\]"
+    yield Call(*matrix, x, bias, "none", None, eps.double()), "eps must have the dtype of x"
+    yield Call(*matrix, x[1:], bias, "none", None, eps), "x must have a row for each of the 4 rows"
 
 
 def combined_sized(n):
-    matrix = typical_matrix(n)
-    operands = small((n + 2, 2, 3)), small((len(matrix[1]), 2, 3))
-    return Call(*matrix, None, None, None, *operands, True, True, False)
+    indptr, indices, _, _ = square(n)
+    operands = small((n, 2, 3)), small((len(indices), 2, 3))
+    ids = torch.randperm(len(indices))
+    return Call(indptr, indices, ids, None, None, None, *operands, True, True, False, gentle((1,)))
 
 
 def combined_samples():
     flags = itertools.cycle(itertools.product([True, False], repeat=3))
     for matrix, features, dtype in [*matrices(), *list(matrices())[:11]]:
         operands = (small((rows, *features), dtype) for rows in (COLS, len(matrix[1])))
-        yield Call(*matrix, None, None, None, *operands, *next(flags))
+        yield Call(*matrix, None, None, None, *operands, *next(flags), None)
+    for matrix, nodes, features, dtype in filter(lambda one: one[1] > 0, square_matrices()):
+        operands = (small((rows, *features), dtype) for rows in (nodes, len(matrix[1])))
+        yield Call(*matrix, None, None, *operands, *next(flags), gentle((1,), dtype))
 
 
 def combined_bad():
     *matrix, x, values = combined_sized(4).args[:8]
-    flags = True, True, False
+    flags = True, True, False, None
     yield Call(*matrix, x, values[:, :1], *flags), "values and x must match in all but the first"
-    yield Call(*matrix, x, values[1:], *flags), "values must have a row for each of the 6 entries"
+    yield (
+        Call(*matrix, x, values[1:], *flags),
+        "values must have a row for each of the",
+    )
     yield Call(*matrix, x, values.half(), *flags), "values must have the dtype of x"
+    yield Call(*matrix, x, values, *flags[:3], gentle((2,))), r"eps must have shape \[1\]"
 
 
 def with_grad(call, of_values=True):
@@ -98,7 +110,7 @@ ROWS = [
         propagate_sized,
         propagate_samples,
         propagate_bad,
-        differentiable=(4, 5),
+        differentiable=(4, 5, 8),
         is_exact=False,
         has_long_sums=True,
     ),
@@ -108,7 +120,7 @@ ROWS = [
         combined_sized,
         combined_samples,
         combined_bad,
-        differentiable=(6, 7),
+        differentiable=(6, 7, 11),
         is_exact=False,
         has_long_sums=True,
     ),

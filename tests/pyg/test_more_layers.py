@@ -2,6 +2,7 @@
 
 import copy
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -203,12 +204,59 @@ def test_compiled_and_exported(name, device, compile_afresh):
     torch.testing.assert_close(results[1:], [results[0]] * 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SAGEConv", {}),
+        ("GraphConv", {"bias": False}),
+        ("GINConv", {"train_eps": True, "aggr": "mean"}),
+        ("GINEConv", {"train_eps": True}),
+    ],
+)
+def test_every_derivative_of_a_layer_with_a_term_for_its_own_row(name, options, device):
+    layer, edges = pair(name, device, **options)[0], torch.randint(4, (2, 9), device=device)
+    by_edge = [of_edges(name, 9, device)] if name == "GINEConv" else []
+    names, parameters = zip(*layer.named_parameters(), strict=True)
+
+    def function(x, *own):
+        state = dict(zip(names, own, strict=True))
+        return torch.func.functional_call(layer, state, (x, edges, *by_edge))
+
+    inputs = torch.randn(4, 4, dtype=torch.double, device=device, requires_grad=True), *parameters
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+    out = function(*inputs)
+    grads = torch.randn(3, *out.shape, dtype=out.dtype, device=device)
+    backward = partial(torch.autograd.grad, out, inputs, retain_graph=True)
+    one_by_one = [torch.stack(each) for each in zip(*map(backward, grads), strict=True)]
+    torch.testing.assert_close(torch.vmap(backward)(grads), one_by_one)
+
+
+@pytest.mark.parametrize("frozen", ["lin_l.weight", "lin_l.bias", "lin_r.weight"])
+def test_sage_with_a_frozen_parameter_and_a_backward_pass_under_autocast(frozen, device):
+    layers = [layer.float() for layer in pair("SAGEConv", device)]
+    x = torch.randn(7, 4, device=device, requires_grad=True)
+    edges, grads = torch.randint(7, (2, 30), device=device), []
+    for layer in layers:
+        layer.get_parameter(frozen).requires_grad_(False)
+        leaves = [x, *(one for one in layer.parameters() if one.requires_grad)]
+        loss = layer(x, edges).sin().sum()
+        with torch.autocast(device, enabled=layer is layers[0]):
+            grads.append(torch.autograd.grad(loss, leaves))
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
+
+
 def test_a_layer_is_two_calls():
     x, edges = torch.randn(7, 4).double(), torch.randint(7, (2, 30))
-    for name, op in [("GCNConv", "_propagate"), ("SAGEConv", "_propagate"), ("GATConv", "_gat")]:
+    for name, ops in [
+        ("GCNConv", {"_propagate"}),
+        ("GINConv", {"_propagate"}),
+        ("SAGEConv", {"_propagate_with_maps", "_propagate"}),
+        ("GATConv", {"_gat"}),
+    ]:
         layer = pair(name, "cpu")[0].requires_grad_(False)
         calls = ops_called(lambda layer=layer: layer(x, edges))
-        assert set(calls) == {"_edge_groups", "_group_edges", op}
+        assert set(calls) == {"_edge_groups", "_group_edges", *ops}
 
 
 def test_gine_makes_no_tensor_for_the_edges_but_the_gradient(device):

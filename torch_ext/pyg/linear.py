@@ -1,34 +1,49 @@
-"""Adding up two linear maps."""
+"""A linear map of the neighbours' reduction, plus one of the node's own row."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext import _compat
+from torch_ext._library import ops
+from torch_ext._ops.segment import Reduce
+from torch_ext.pyg.messages import NORMS, Messages, reduced
 
 
 def _is_plain(linear: Any) -> bool:
+    """Whether nothing could tell that the module is not called."""
     return (
         type(linear) is nn.Linear
         and not _compat.has_hooks(linear)
-        and "forward" not in vars(linear)
+        and "forward" not in linear.__dict__
     )
 
 
-def sum_of_maps(first: Any, x: Tensor, second: Any, y: Tensor) -> Tensor:
-    """first(x) + second(y). Where nothing could tell, the second product adds into the first."""
-    out: Tensor = first(x)
-    adds_in_place = (
-        not torch.compiler.is_compiling()
-        and _is_plain(first)
-        and _is_plain(second)
-        and second.bias is None
-        and type(y) is Tensor
-        and y.layout == torch.strided
-        and y.dtype == out.dtype == second.weight.dtype
-        and y.shape[:-1] == out.shape[:-1]
-        and _compat.transform_level() is None
+def sum_of_maps(
+    graph: Messages,
+    weight: Tensor | None,
+    reduce: Reduce,
+    of_sources: Any,
+    source: Tensor,
+    of_target: Any,
+    target: Tensor | None,
+) -> Tensor:
+    """`of_target` is None for a layer without that map."""
+    is_one_op = (
+        target is source
+        and weight is None
+        and reduce in NORMS
+        and _is_plain(of_sources)
+        and _is_plain(of_target)
+        and of_target.bias is None
     )
-    return out.addmm_(y, second.weight.t()) if adds_in_place else out + second(y)
+    out: Tensor
+    if is_one_op:
+        maps = of_sources.weight, of_sources.bias, of_target.weight
+        out = ops._propagate_with_maps.default(*graph.without_ids(), source, NORMS[reduce], *maps)
+    else:
+        out = of_sources(reduced(graph, source, weight, reduce))
+        if of_target is not None and target is not None:
+            out = out + of_target(target)
+    return out

@@ -14,6 +14,8 @@ from torch_ext.pyg.graphs import check_edges, edge_count, listed, shape_for
 # Where each entry is in per-entry tensors: among the edges and then the new loops, or in any order
 # that both groupings agree on.
 Ids = Literal["listed", "any"] | None
+# The reductions that need no weights, each as the `norm` of `Messages.propagate`.
+NORMS = {"sum": "none", "mean": "rows"}
 
 
 class Messages(NamedTuple):
@@ -25,11 +27,14 @@ class Messages(NamedTuple):
     t_indices: Tensor | None
     t_ids: Tensor | None
 
+    def without_ids(self) -> tuple[Tensor | None, ...]:
+        return self.indptr, self.indices, self.t_indptr, self.t_indices
+
     def propagate(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
         """The sum of the sources' rows, divided by degrees as csrc/ops/propagate/op.cpp says."""
         is_inside = bias is None or bias.dtype == x.dtype
         out: Tensor = ops._propagate.default(
-            self[0], self[1], self[3], self[4], x, bias if is_inside else None, norm
+            *self.without_ids(), x, bias if is_inside else None, norm
         )
         return out if is_inside or bias is None else out + bias
 
@@ -113,14 +118,15 @@ def checked_weight(weight: Tensor, edge_index: Any) -> Tensor:
 
 
 def reduced(graph: Messages, x: Tensor, weight: Tensor | None, reduce: Reduce) -> Tensor:
-    if weight is None and reduce in ("sum", "mean"):
-        return graph.propagate(x, "none" if reduce == "sum" else "rows")
+    """For each target, the reduction of its sources' rows, each times its edge's weight."""
+    if weight is None and reduce in NORMS:
+        return graph.propagate(x, NORMS[reduce])
     # As in PyG. Features in half precision stay so, as they do under autocast.
     widens = weight is not None and weight.dtype == torch.float64
     return graph.spmm(x.double() if widens else x, weight, reduce)
 
 
-def aggregated(
+def weighted_messages(
     flow: str,
     edge_index: Any,
     source: Tensor,
@@ -128,14 +134,11 @@ def aggregated(
     size: Any,
     reduce: Reduce,
     weight: Tensor | None = None,
-) -> Tensor:
-    """For each target, the reduction of its sources' rows, each times its edge's weight."""
+) -> tuple[Messages, Tensor | None]:
+    """The graph and the weights that `reduced` takes."""
     edge_index, weight = listed(edge_index, weight)
-    ids: Ids = None
     if weight is not None:
-        ids, weight = "listed", checked_weight(weight, edge_index)
-    elif reduce in ("max", "min"):
-        ids = "listed"
+        weight = checked_weight(weight, edge_index)
+    ids: Ids = None if weight is None and reduce in NORMS else "listed"
     shape = shape_for(edge_index, source, target, size)
-    graph = messages(flow, edge_index, shape, transposed=needs_gradient(source), ids=ids)
-    return reduced(graph, source, weight, reduce)
+    return messages(flow, edge_index, shape, transposed=needs_gradient(source), ids=ids), weight

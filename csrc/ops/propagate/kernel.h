@@ -71,10 +71,39 @@ struct ScaledSum : Sum<T> {
   DegreeScale scale;
   const T* bias = nullptr;
 
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Accumulator<T> total(Accumulator<T> sum, Place place) const {
+    sum *= scale.of<Accumulator<T>>(Pack<int64_t, 1>{place.row}).at[0];
+    return bias == nullptr ? sum : sum + load_read_only(bias + place.feature);
+  }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, NoHead /*head*/,
                                                Place place) const {
-    sum *= scale.of<Accumulator<T>>(Pack<int64_t, 1>{place.row}).at[0];
-    return static_cast<T>(bias == nullptr ? sum : sum + load_read_only(bias + place.feature));
+    return static_cast<T>(total(sum, place));
+  }
+};
+
+// The same + (1 + eps) * own[row, f], as in a GIN layer, unless eps is null. As a flag of
+// ScaledSum, it would make the lean kernel spill registers.
+template <typename T>
+struct SumWithOwnRow : ScaledSum<T> {
+  static constexpr bool kIsLean = false;
+
+  const T* eps;
+  const T* own;
+  int64_t width;
+
+  SumWithOwnRow(const ScaledSum<T>& sum, const void* any_eps, const void* any_own, const Pass& pass)
+      : ScaledSum<T>(sum),
+        eps(static_cast<const T*>(any_eps)),
+        own(static_cast<const T*>(any_own)),
+        width(pass.width) {}
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, NoHead /*head*/,
+                                               Place place) const {
+    sum = this->total(sum, place);
+    if (eps == nullptr) return static_cast<T>(sum);
+    const Accumulator<T> extra = load_read_only(eps);
+    const Accumulator<T> feature = load_read_only(own + place.row * width + place.feature);
+    return static_cast<T>(sum + (1 + extra) * feature);
   }
 };
 
@@ -82,14 +111,20 @@ struct Propagation {
   DType dtype;
   const void* x;
   const void* bias;
+  const void* eps;
   DegreeScale of_rows;
   DegreeScale of_sources;
   void* out;
 
   template <typename T>
   void run_as(const Pass& pass, const auto& engine) const {
-    engine.reduce(pass, ScaledSource<T>{static_cast<const T*>(x), of_sources},
-                  ScaledSum<T>{{}, of_rows, static_cast<const T*>(bias)}, static_cast<T*>(out));
+    const ScaledSource<T> message{static_cast<const T*>(x), of_sources};
+    const ScaledSum<T> sum{{}, of_rows, static_cast<const T*>(bias)};
+    if (eps == nullptr) {
+      engine.reduce(pass, message, sum, static_cast<T*>(out));
+    } else {
+      engine.reduce(pass, message, SumWithOwnRow<T>(sum, eps, x, pass), static_cast<T*>(out));
+    }
   }
 };
 
@@ -176,6 +211,7 @@ struct CombinedSum {
   DType dtype;
   const void* x;
   const void* values;
+  const void* eps;
   Combination how;
   DegreeScale scale;
   void* out;
@@ -183,7 +219,7 @@ struct CombinedSum {
   template <typename T>
   void run_as(const Pass& pass, const auto& engine) const {
     engine.reduce(pass, Combined<T>{static_cast<const T*>(x), static_cast<const T*>(values), how},
-                  ScaledSum<T>{{}, scale}, static_cast<T*>(out));
+                  SumWithOwnRow<T>({{}, scale}, eps, x, pass), static_cast<T*>(out));
   }
 };
 
@@ -200,7 +236,7 @@ struct CombinedSumGradients : CombinedSum {
                                       how,
                                       scale,
                                       static_cast<T*>(of_values)};
-    engine.reduce(pass, message, Sum<T>{}, static_cast<T*>(out));
+    engine.reduce(pass, message, SumWithOwnRow<T>({}, eps, grad, pass), static_cast<T*>(out));
   }
 };
 

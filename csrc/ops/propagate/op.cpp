@@ -8,6 +8,7 @@
 #include "binding/passes.h"
 #include "binding/registration.h"
 #include "ops/propagate/kernel.h"
+#include "ops/propagate/operands.h"
 
 namespace torch_ext::ops {
 namespace {
@@ -17,9 +18,11 @@ using Power = DegreeScale::Power;
 
 // `norm` divides each term by the degree of its row ("rows") or its column ("cols"), by the roots
 // of "both", or by "none". Degrees are the lengths of the rows, or of the ranges of `degree_ptr`.
+// With `eps`, each row also gets (1 + eps) times its own row of x.
 Tensor propagate(const Tensor& indptr, const Tensor& indices, const OptionalTensor& t_indptr,
                  const OptionalTensor& t_indices, const Tensor& x, const OptionalTensor& any_bias,
-                 std::string_view norm, const OptionalTensor& degree_ptr) {
+                 std::string_view norm, const OptionalTensor& degree_ptr,
+                 const OptionalTensor& eps) {
   constexpr OpChecks kCheck("_propagate");
   const Pattern own{indptr, indices, Tensor()};
   own.check_matrix(kCheck);
@@ -27,6 +30,7 @@ Tensor propagate(const Tensor& indptr, const Tensor& indices, const OptionalTens
   Pattern{tensor_of(t_indptr), tensor_of(t_indices), Tensor()}.check_transpose(kCheck, own, "x", x);
   const Tensor bias = tensor_of(any_bias);
   if (bias.defined()) kCheck.one_row("bias", bias, "x", x);
+  check_eps(kCheck, tensor_of(eps), x, own);
 
   const bool by_row = norm == "rows" || norm == "both";
   const bool by_col = norm == "cols" || norm == "both";
@@ -47,6 +51,7 @@ Tensor propagate(const Tensor& indptr, const Tensor& indices, const OptionalTens
   const Propagation job{pass.dtype(),
                         pass.features(x),
                         pass.per_head(bias),
+                        pass.per_head(tensor_of(eps)),
                         by_row ? scale : DegreeScale{},
                         by_col ? scale : DegreeScale{},
                         out.mutable_data_ptr()};
@@ -54,63 +59,69 @@ Tensor propagate(const Tensor& indptr, const Tensor& indices, const OptionalTens
   return out;
 }
 
-Tensor call_propagate(const Groupings& matrix, const Tensor& x, const Tensor& bias,
-                      std::string_view norm, const Tensor& degrees) {
-  static const auto op = find_op<decltype(propagate)>("torch_ext::_propagate");
-  return op.call(matrix.own.indptr, matrix.own.indices, optional_of(matrix.transpose.indptr),
-                 optional_of(matrix.transpose.indices), x, optional_of(bias), norm,
-                 optional_of(degrees));
-}
-
 Tensors propagate_backward(const Tensors& grads, const Saved& saved) {
   const Tensors& all = saved.tensors;
   const Tensor grad = grads[0].contiguous();
   Tensor of_x;
   if (saved.is_wanted[0]) {
-    const std::string_view norm = saved.constants[0].toStringView();
     const Groupings matrix{{all[0], all[1], Tensor()}, {all[2], all[3], Tensor()}};
-    of_x = call_propagate(flipped(matrix, saved.constants[1].toSymInt()), grad, Tensor(),
-                          norm == "rows"   ? "cols"
-                          : norm == "cols" ? "rows"
-                                           : norm,
-                          all[4].defined() ? all[4] : all[0]);
+    of_x = propagate_back(matrix, grad, saved.constants[1].toSymInt(),
+                          saved.constants[0].toStringView(), all[4], all[5]);
   }
-  return {of_x, saved.is_wanted[1] ? grad.sum(0) : Tensor()};
+  return {of_x, saved.is_wanted[1] ? grad.sum(0) : Tensor(),
+          saved.is_wanted[2] ? gradient_of_eps(grad, all[6]) : Tensor()};
 }
 
 Tensor record_propagate(const Tensor& indptr, const Tensor& indices, const OptionalTensor& t_indptr,
                         const OptionalTensor& t_indices, const Tensor& x,
                         const OptionalTensor& any_bias, std::string_view norm,
-                        const OptionalTensor& degree_ptr) {
+                        const OptionalTensor& degree_ptr, const OptionalTensor& any_eps) {
   static constexpr Backward kBackward{"PropagateBackward", propagate_backward};
   const Groupings matrix{{indptr, indices, Tensor()},
                          {tensor_of(t_indptr), tensor_of(t_indices), Tensor()}};
   const Tensor bias = tensor_of(any_bias);
   const Tensor degrees = tensor_of(degree_ptr);
-  Recording recording(kBackward, {x, bias});
-  Tensor out = recording.outputs_of([&] { return call_propagate(matrix, x, bias, norm, degrees); });
+  const Tensor eps = tensor_of(any_eps);
+  Recording recording(kBackward, {x, bias, eps});
+  Tensor out =
+      recording.outputs_of([&] { return call_propagate(matrix, x, norm, bias, degrees, eps); });
   if (recording.has_tangent()) {
-    set_tangent(out, call_propagate(matrix, tangent_or_zeros(x), tangent_of(bias), norm, degrees));
+    const Tensor of_rest = call_propagate(matrix, tangent_or_zeros(x), norm, tangent_of(bias),
+                                          degrees, primal_of(eps));
+    set_tangent(out, sum_of_terms(of_rest, tangent_from_eps(eps, x)));
   }
   if (recording.needs_backward()) {
-    recording.save({indptr, indices, matrix.transpose.indptr, matrix.transpose.indices, degrees},
-                   {norm, x.sym_size(0)});
+    const Tensor for_eps = eps.defined() && eps.requires_grad() ? x : Tensor();
+    recording.save(
+        {indptr, indices, matrix.transpose.indptr, matrix.transpose.indices, degrees, eps, for_eps},
+        {norm, x.sym_size(0)});
   }
   return out;
 }
 
-bool batch_propagate(BatchedCall& call) {
-  return call.varies_only_in({"x", "bias"}) && call.stack({"x", "bias"}, -1).finish(-1);
+}  // namespace
+
+Tensor call_propagate(const Groupings& matrix, const Tensor& x, std::string_view norm,
+                      const Tensor& bias, const Tensor& degrees, const Tensor& eps) {
+  static const auto op = find_op<decltype(propagate)>("torch_ext::_propagate");
+  return op.call(matrix.own.indptr, matrix.own.indices, optional_of(matrix.transpose.indptr),
+                 optional_of(matrix.transpose.indices), x, optional_of(bias), norm,
+                 optional_of(degrees), optional_of(eps));
 }
 
-}  // namespace
+Tensor propagate_back(const Groupings& matrix, const Tensor& grad, const c10::SymInt& sources,
+                      std::string_view norm, const Tensor& degrees, const Tensor& eps) {
+  const std::string_view swapped = norm == "rows" ? "cols" : norm == "cols" ? "rows" : norm;
+  return call_propagate(flipped(matrix, sources), grad, swapped, Tensor(),
+                        degrees.defined() ? degrees : matrix.own.indptr, eps);
+}
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<propagate>(
       library,
       "_propagate(Tensor indptr, Tensor indices, Tensor? t_indptr, Tensor? t_indices, "
-      "Tensor x, Tensor? bias, str norm, Tensor? degree_ptr=None) -> Tensor",
-      batch_propagate)
+      "Tensor x, Tensor? bias, str norm, Tensor? degree_ptr=None, Tensor? eps=None) -> Tensor",
+      batch_with_eps)
       .autograd<record_propagate>();
 }
 

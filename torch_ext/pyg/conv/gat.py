@@ -60,8 +60,7 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
             if attention[0].dtype != h.dtype:
                 attention = attention[0].to(h.dtype), attention[1].to(h.dtype)
             out = ops._gat.default(
-                *graph[:2],
-                *graph[3:5],
+                *graph.without_ids(),
                 h,
                 *attention,
                 bias if is_inside else None,

@@ -3,17 +3,22 @@ from typing import Any
 from torch import Tensor
 from torch_geometric import nn
 
+from torch_ext._library import ops
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
-from torch_ext.pyg.messages import aggregated
+from torch_ext.pyg.messages import NORMS, reduced, weighted_messages
 
 _METHODS = own_methods(nn.GINConv)
 
 
-def updated(layer: Any, neighbours: Tensor, target: Tensor | None) -> Tensor:
-    out: Tensor = layer.nn(
-        neighbours if target is None else neighbours.addcmul(1 + layer.eps, target)
-    )
+def can_add_own_rows(eps: Any, source: Tensor, target: Tensor | None) -> bool:
+    """Whether the kernel that sums the neighbours can also add (1 + eps) * target."""
+    is_tensor = isinstance(eps, Tensor) and eps.shape == (1,)
+    return target is source and is_tensor and eps.dtype == source.dtype
+
+
+def plus_own_rows(neighbours: Tensor, eps: Any, target: Tensor | None) -> Tensor:
+    out: Tensor = neighbours if target is None else neighbours + (1 + eps) * target
     return out
 
 
@@ -25,6 +30,11 @@ class GINConv(FusedLayer, nn.GINConv):  # type: ignore[misc]
             out: Tensor = super().forward(x, for_pyg(edge_index), size_for_pyg(edge_index, size))
             return out
         source, target = (x, x) if isinstance(x, Tensor) else x
-        return updated(
-            self, aggregated(self.flow, edge_index, source, target, size, reduce), target
-        )
+        graph, weight = weighted_messages(self.flow, edge_index, source, target, size, reduce)
+        eps = self.eps
+        if weight is None and reduce in NORMS and can_add_own_rows(eps, source, target):
+            h = ops._propagate.default(*graph.without_ids(), source, None, NORMS[reduce], None, eps)
+        else:
+            h = plus_own_rows(reduced(graph, source, weight, reduce), eps, target)
+        updated: Tensor = self.nn(h)
+        return updated

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext._library import ops
-from torch_ext.pyg.conv.gin import updated
+from torch_ext.pyg.conv.gin import can_add_own_rows, plus_own_rows
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, edge_count, for_pyg, listed, shape_for, size_for_pyg
-from torch_ext.pyg.messages import messages
+from torch_ext.pyg.messages import NORMS, messages
 
 _METHODS = own_methods(nn.GINEConv)
 
@@ -46,6 +46,11 @@ class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
         if values.dtype != source.dtype:
             dtype = torch.promote_types(values.dtype, source.dtype)
             source, values = source.to(dtype), values.to(dtype)
-        return updated(
-            self, ops._spmm.default(*graph, source, values, reduce, "add", "relu"), target
-        )
+        eps = self.eps
+        if reduce in NORMS and can_add_own_rows(eps, source, target):
+            h = ops._combined_sum.default(*graph, source, values, True, True, reduce == "mean", eps)
+        else:
+            neighbours = ops._spmm.default(*graph, source, values, reduce, "add", "relu")
+            h = plus_own_rows(neighbours, eps, target)
+        updated: Tensor = self.nn(h)
+        return updated

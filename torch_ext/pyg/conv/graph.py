@@ -6,7 +6,7 @@ from torch_geometric import nn
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
 from torch_ext.pyg.linear import sum_of_maps
-from torch_ext.pyg.messages import aggregated
+from torch_ext.pyg.messages import weighted_messages
 
 _METHODS = own_methods(nn.GraphConv)
 
@@ -22,8 +22,7 @@ class GraphConv(FusedLayer, nn.GraphConv):  # type: ignore[misc]
             out: Tensor = super().forward(x, for_pyg(edge_index), edge_weight, size)
             return out
         source, target = (x, x) if isinstance(x, Tensor) else x
-        out = aggregated(self.flow, edge_index, source, target, size, reduce, edge_weight)
-        if target is not None:
-            return sum_of_maps(self.lin_rel, out, self.lin_root, target)
-        alone: Tensor = self.lin_rel(out)
-        return alone
+        graph, weight = weighted_messages(
+            self.flow, edge_index, source, target, size, reduce, edge_weight
+        )
+        return sum_of_maps(graph, weight, reduce, self.lin_rel, source, self.lin_root, target)

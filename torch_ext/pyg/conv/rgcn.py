@@ -11,7 +11,7 @@ from torch_ext.pyg.graphs import (
     for_pyg,
     listed,
 )
-from torch_ext.pyg.messages import aggregated
+from torch_ext.pyg.messages import reduced, weighted_messages
 from torch_ext.scatter import gather
 
 _METHODS = own_methods(nn.RGCNConv)
@@ -48,10 +48,9 @@ class RGCNConv(FusedLayer, nn.RGCNConv):  # type: ignore[misc]
             cols = types * self.in_channels_l + ids[cols]
             features = weight.flatten(0, 1)
         size = (features.shape[0], nodes * relations)
-        sums = aggregated(
-            "source_to_target", torch.stack([cols, rows]), features, None, size, reduce
-        )
-        sums = sums.unflatten(0, (nodes, relations))
+        edges = torch.stack([cols, rows])
+        graph, _ = weighted_messages("source_to_target", edges, features, None, size, reduce)
+        sums = reduced(graph, features, None, reduce).unflatten(0, (nodes, relations))
         if not has_features:
             out = sums.sum(1)
         elif self.num_blocks is None:

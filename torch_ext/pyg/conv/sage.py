@@ -7,7 +7,7 @@ from torch_geometric import nn
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
 from torch_ext.pyg.linear import sum_of_maps
-from torch_ext.pyg.messages import aggregated
+from torch_ext.pyg.messages import weighted_messages
 
 _METHODS = own_methods(nn.SAGEConv)
 
@@ -22,9 +22,7 @@ class SAGEConv(FusedLayer, nn.SAGEConv):  # type: ignore[misc]
         source, target = (x, x) if isinstance(x, Tensor) else x
         if self.project:
             source = self.lin(source).relu()
-        out = aggregated(self.flow, edge_index, source, target, size, reduce)
-        if self.root_weight and target is not None:
-            out = sum_of_maps(self.lin_l, out, self.lin_r, target)
-        else:
-            out = self.lin_l(out)
+        graph, weight = weighted_messages(self.flow, edge_index, source, target, size, reduce)
+        of_target = self.lin_r if self.root_weight else None
+        out = sum_of_maps(graph, weight, reduce, self.lin_l, source, of_target, target)
         return functional.normalize(out, dim=-1) if self.normalize else out
