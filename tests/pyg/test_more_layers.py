@@ -8,11 +8,13 @@ import pytest
 import torch
 from inputs import assert_same, largest_allocation, ops_called
 from toolchain import need_pyg
+from torch.utils.checkpoint import checkpoint
 
 need_pyg()
 
 from torch_geometric import EdgeIndex, nn
 
+import torch_ext
 from torch_ext import pyg
 
 FLAG = [False, True]
@@ -244,6 +246,51 @@ def test_sage_with_a_frozen_parameter_and_a_backward_pass_under_autocast(frozen,
         with torch.autocast(device, enabled=layer is layers[0]):
             grads.append(torch.autograd.grad(loss, leaves))
     torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv"])
+def test_checkpointing_a_layer_whose_second_call_differs_from_its_first(name, device):
+    x = torch.randn(7, 6, device=device, requires_grad=True)
+    edges = torch.randint(7, (2, 20), device=device)
+    # A lazy layer has a hook until it has been called.
+    ours, theirs = getattr(pyg, name)(-1, 6).to(device), getattr(nn, name)(6, 6).to(device)
+    out = checkpoint(ours, x, edges, use_reentrant=False)
+    theirs.load_state_dict(ours.state_dict())
+    torch.testing.assert_close(
+        torch.autograd.grad(out.sin().sum(), [x, *ours.parameters()]),
+        with_gradients(theirs, x, edges, None, [x])[1:],
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
+@every_layer
+def test_checkpointing_a_layer_whose_graph_was_reused(name, device):
+    layer, edges = pair(name, device)[0], torch.randint(7, (2, 30), device=device)
+    x = torch.randn(7, 4, dtype=torch.double, device=device, requires_grad=True)
+    arguments = layer, x, edges, of_edges(name, 30, device)
+    with torch_ext.reuse_graphs():
+        outs = call(*arguments), checkpoint(call, *arguments, use_reentrant=False)
+    torch.testing.assert_close(*(torch.autograd.grad(out.sin().sum(), x) for out in outs))
+
+
+@pytest.mark.parametrize(
+    ("name", "changed"),
+    [("GINConv", "eps"), ("GINEConv", "eps"), ("SAGEConv", "x"), ("SAGEConv", "lin_r.weight")],
+)
+def test_what_pyg_lets_one_change_before_the_backward_pass(name, changed, device):
+    edges, by_edge = torch.randint(7, (2, 30), device=device), of_edges(name, 30, device)
+    leaf = torch.randn(7, 4, dtype=torch.double, device=device)
+    leaf.requires_grad_(changed != "lin_r.weight")
+    grads = []
+    for layer in pair(name, device):
+        layer.requires_grad_(not leaf.requires_grad)
+        x = leaf.clone()
+        out = call(layer, x, edges, by_edge)
+        (layer.state_dict() | {"x": x})[changed].detach().add_(1)
+        wanted = [leaf] if leaf.requires_grad else list(layer.parameters())
+        grads.append(torch.autograd.grad(out.sin().sum(), wanted))
+    torch.testing.assert_close(*grads)
 
 
 def test_a_layer_is_two_calls():

@@ -192,8 +192,9 @@ Tensor record_sum(const Operands& operands) {
   if (recording.has_tangent()) set_tangent(out, sum_tangent(operands));
   if (recording.needs_backward()) {
     const auto& [own, transpose] = matrix;
+    const Tensor saved_eps = copy_to_save(eps);
     recording.save({own.indptr, own.indices, own.ids, transpose.indptr, transpose.indices,
-                    transpose.ids, x, values, eps},
+                    transpose.ids, x, values, saved_eps},
                    {how.adds, how.rectifies, averages});
   }
   return out;

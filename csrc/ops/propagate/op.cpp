@@ -91,10 +91,11 @@ Tensor record_propagate(const Tensor& indptr, const Tensor& indices, const Optio
     set_tangent(out, sum_of_terms(of_rest, tangent_from_eps(eps, x)));
   }
   if (recording.needs_backward()) {
+    const Tensor saved_eps = copy_to_save(eps);
     const Tensor for_eps = eps.defined() && eps.requires_grad() ? x : Tensor();
-    recording.save(
-        {indptr, indices, matrix.transpose.indptr, matrix.transpose.indices, degrees, eps, for_eps},
-        {norm, x.sym_size(0)});
+    recording.save({indptr, indices, matrix.transpose.indptr, matrix.transpose.indices, degrees,
+                    saved_eps, for_eps},
+                   {norm, x.sym_size(0)});
   }
   return out;
 }

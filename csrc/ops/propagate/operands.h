@@ -30,6 +30,9 @@ inline void check_eps(const OpChecks& check, const at::Tensor& eps, const at::Te
   check.row_count("x", x, matrix.rows(), "rows");
 }
 
+// PyG saves 1 + eps, so an optimizer may change eps before the backward pass.
+inline at::Tensor copy_to_save(const at::Tensor& eps) { return eps.defined() ? eps.clone() : eps; }
+
 inline at::Tensor gradient_of_eps(const at::Tensor& grad, const at::Tensor& x) {
   return grad.mul(x).sum().unsqueeze(0);
 }

@@ -1,6 +1,7 @@
 // A whole SAGE layer: a linear map of the neighbours' sum, plus one of the node's own row. In plain
 // eager code it is one node of the backward graph in place of six, and the second product of each
 // pass adds into the first.
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/linear.h>
 
@@ -22,7 +23,7 @@ Tensors maps_backward(const Tensors& grads, const Saved& saved) {
   const Tensor transposed = grad.t();
   Tensors of(saved.is_wanted.size());
   if (saved.is_wanted[0]) {
-    const Tensor of_x = propagate_back(matrix, grad.mm(all[5]), x.sym_size(0), norm);
+    const Tensor of_x = propagate_back(matrix, grad.mm(all[5]), grad.sym_size(0), norm);
     of[0] = at::isTensorSubclassLike(grad) ? of_x.addmm(grad, all[6]) : of_x.addmm_(grad, all[6]);
   }
   if (saved.is_wanted[1]) {
@@ -34,8 +35,10 @@ Tensors maps_backward(const Tensors& grads, const Saved& saved) {
   return of;
 }
 
-// Whether nothing traces, transforms or casts the steps.
+// Whether nothing traces, transforms or casts the steps, or watches what they save. A checkpoint
+// pairs saved tensors by their order, so its second run must save what the plain ops do.
 bool are_plain(Recording::TensorRefs tensors) {
+  if (at::SavedTensorDefaultHooks::get_hooks()) return false;
   const bool autocasts = !c10::impl::tls_is_dispatch_keyset_excluded(c10::autocast_dispatch_keyset);
   return !autocasts && std::ranges::none_of(tensors, [](const Tensor& tensor) {
     return tensor.defined() && (at::isTensorSubclassLike(tensor) || tangent_of(tensor).defined());
@@ -62,9 +65,12 @@ Tensor propagate_with_maps(const Tensor& indptr, const Tensor& indices,
     return mapped.addmm_(x, own_weight.t());
   });
   if (recording.needs_backward()) {
-    const Tensor for_weight = weight.requires_grad() ? sums : Tensor();
-    recording.save({indptr, indices, matrix.transpose.indptr, matrix.transpose.indices, x, weight,
-                    own_weight, for_weight},
+    // No more than is needed, since the caller may change the rest in place.
+    const Tensor none;
+    const bool trains_a_map = weight.requires_grad() || own_weight.requires_grad();
+    recording.save({indptr, indices, matrix.transpose.indptr, matrix.transpose.indices,
+                    trains_a_map ? x : none, x.requires_grad() ? weight : none,
+                    x.requires_grad() ? own_weight : none, weight.requires_grad() ? sums : none},
                    {norm});
   }
   return out;
