@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from graph_data import GraphError
 from molecule_data import ELEMENTS, generate_molecules, read_molecules
-from options import add_run_options, chosen_device, positive_int, writable_file
+from options import add_run_options, chosen_device, parsed, positive_int, writable_file
 from torch import Tensor, nn
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINEConv, global_add_pool
@@ -39,6 +39,8 @@ class GINE(nn.Module):
             for _ in range(depth)
         )
         self.head = nn.Linear(width, 1)
+        # Saved with the weights. In the target's own units, a prediction is mean + unit * output.
+        self.register_buffer("mean_and_unit", torch.tensor([0, 1], dtype=torch.double))
 
     def forward(
         self, z: Tensor, edges: Tensor, lengths: Tensor, batch: Tensor, size: int
@@ -114,10 +116,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--save", type=writable_file, metavar="FILE", help="write the weights there"
     )
-    arguments = parser.parse_args()
+    arguments = parsed(parser)
     arguments.device = chosen_device(arguments)
     if arguments.cuda_graph and (arguments.device.type != "cuda" or arguments.compile):
         parser.error("--cuda-graph needs a GPU, and does not go with --compile")
+    if arguments.target and not arguments.graph:
+        parser.error("--target needs --graph, since generated molecules have one target")
     return arguments
 
 
@@ -137,11 +141,12 @@ def main() -> None:
     deviation, mean = torch.std_mean(torch.cat([one.y for one in training]))
     unit = float(deviation) or 1
     for one in molecules:
-        one.y = (one.y - mean) / unit
+        one.y = ((one.y - mean) / unit).float()
 
     torch.manual_seed(arguments.seed)
     torch_ext.stand_in()
     model = pyg.accelerate(GINE().to(device))
+    model.mean_and_unit = torch.tensor([float(mean), unit], dtype=torch.double)
     if arguments.compile:
         model.compile(fullgraph=True, dynamic=True)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, capturable=arguments.cuda_graph)
@@ -162,12 +167,11 @@ def main() -> None:
             progress.set_postfix(epoch=epoch + 1, error=unit * float(total) / len(loader))
 
     with torch.no_grad():
-        error = torch.cat(
-            [errors(model, batch.to(device)) for batch in DataLoader(test, size)]
-        ).mean()
+        each = [errors(model, batch.to(device)) for batch in DataLoader(test, size)]
+    error = float(torch.cat(each).mean())
     if arguments.save:
         torch.save(model.cpu().state_dict(), arguments.save)
-    baseline = torch.cat([one.y for one in test]).abs().mean()
+    baseline = float(torch.cat([one.y for one in test]).abs().mean())
     print(f"test error: {unit * error:.4g}, against {unit * baseline:.4g} for the mean alone")
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph
-from options import add_run_options, chosen_device, positive_int, writable_file
+from options import add_run_options, chosen_device, parsed, positive_int, writable_file
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 from tqdm import trange
@@ -187,7 +187,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--save", type=writable_file, metavar="FILE", help="write the embeddings there"
     )
-    return parser.parse_args()
+    return parsed(parser)
 
 
 def join_processes(device: torch.device) -> None:

@@ -19,7 +19,7 @@ MOST_ATOMS = 5000  # all pairs of a molecule are compared
 def molecule(z: Tensor, pos: Tensor, y: Tensor) -> Any:
     distance = torch.cdist(pos, pos).fill_diagonal_(torch.inf)
     is_bond = distance < BOND_LENGTH
-    return Data(z, is_bond.nonzero().T, distance[is_bond][:, None].float(), y=y.float().view(1))
+    return Data(z, is_bond.nonzero().T, distance[is_bond][:, None].float(), y=y.view(1))
 
 
 def generate_molecules(count: int = 2000) -> list[Any]:
@@ -35,10 +35,15 @@ def generate_molecules(count: int = 2000) -> list[Any]:
     return molecules
 
 
-def _finite(name: str, array: Any) -> Tensor:
-    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
-        raise GraphError(f"{name} must hold finite numbers")
+def _numbers(name: str, array: Any) -> Tensor:
+    if array.dtype.kind not in "iuf":
+        raise GraphError(f"{name} must hold numbers")
     return torch.from_numpy(array.astype(np.float64))
+
+
+def _require_finite(what: str, rows: Tensor) -> None:
+    if len(bad := rows.isfinite().logical_not().nonzero()):
+        raise GraphError(f"{what} {int(bad[0, 0])} is not finite")
 
 
 def read_molecules(path: Path, target: int) -> list[Any]:
@@ -48,7 +53,7 @@ def read_molecules(path: Path, target: int) -> list[Any]:
                 raise GraphError(f"{path} lacks {', '.join(sorted(missing))}")
             ptr = whole_numbers("ptr", arrays["ptr"])
             z = whole_numbers("z", arrays["z"], highest=ELEMENTS - 1)
-            pos, y = _finite("pos", arrays["pos"]), _finite("y", arrays["y"])
+            pos, y = _numbers("pos", arrays["pos"]), _numbers("y", arrays["y"])
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise GraphError(f"cannot read {path} as an .npz file: {error}") from None
 
@@ -63,5 +68,7 @@ def read_molecules(path: Path, target: int) -> list[Any]:
         raise GraphError(f"y must have a row for each of the {len(sizes)} molecules")
     if not 0 <= target < y.shape[1]:
         raise GraphError(f"--target is {target}, and y has {y.shape[1]} columns")
+    _require_finite("the position of atom", pos)
+    _require_finite("the target of molecule", y[:, target])
     cuts = sizes.tolist()
     return list(map(molecule, z.split(cuts), pos.split(cuts), y[:, target]))

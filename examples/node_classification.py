@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from graph_data import GraphError, LabelledGraph, generate_topics, read_labelled_graph
-from options import add_run_options, chosen_device, positive_int, writable_file
+from options import add_run_options, chosen_device, parsed, positive_int, writable_file
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -153,7 +153,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--save", type=writable_file, metavar="FILE", help="write the last weights there"
     )
-    return parser.parse_args()
+    return parsed(parser)
 
 
 def main() -> None:

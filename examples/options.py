@@ -37,6 +37,16 @@ def add_run_options(parser: argparse.ArgumentParser, graph_formats: str) -> None
     parser.add_argument("--seed", type=int, default=0)
 
 
+def parsed(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    arguments = parser.parse_args()
+    if abs(arguments.seed) > 2**63:
+        parser.error("--seed must fit in 64 bits")
+    files = arguments.graph, arguments.save
+    if all(path and path.exists() for path in files) and Path.samefile(*files):
+        parser.error("--save would overwrite the file of --graph")
+    return arguments
+
+
 def chosen_device(arguments: argparse.Namespace) -> torch.device:
     has_gpu = torch.cuda.is_available() and torch_ext.built_with_cuda()
     if torch.cuda.is_available() and not has_gpu:

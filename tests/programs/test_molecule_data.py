@@ -29,13 +29,20 @@ def test_close_atoms_are_joined(tmp_path):
     assert read(tmp_path, 0, y=[5, 6], z=np.array([8, 1, 1, 2], ">f4"))[1].y.tolist() == [6]
 
 
+def test_targets_keep_their_digits_and_other_columns_may_have_gaps(tmp_path):
+    molecules = read(tmp_path, y=[[np.nan, 1e9 + 1], [0, 1e40]])
+    assert [float(one.y) for one in molecules] == [1e9 + 1, 1e40]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"pos": None}, "lacks pos"),
         ({"ptr": [0, 3, 5]}, "ptr must rise from 0 to the number of atoms, 4"),
         ({"z": [8, 1, 1, 200]}, r"z\[3\] is 200"),
-        ({"y": [np.nan, 1]}, "y must hold finite numbers"),
+        ({"y": [[1, 2], [3, np.nan]]}, "the target of molecule 1 is not finite"),
+        ({"pos": np.full((4, 3), np.inf)}, "the position of atom 0 is not finite"),
+        ({"y": ["a", "b"]}, "y must hold numbers"),
         ({"y": [1, 2, 3]}, "y must have a row for each of the 2"),
         ({"pos": np.zeros((4, 2))}, r"pos must have shape \[4, 3\]"),
         ({"target": 2}, "--target is 2, and y has 2 columns"),

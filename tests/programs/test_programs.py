@@ -1,13 +1,16 @@
 """The examples and the benchmarks, as a user runs them."""
 
+import argparse
 import json
 import re
 import socket
+from pathlib import Path
 
 import pytest
 import torch
 from inputs import assert_same
-from toolchain import need_pyg, python, succeeded
+from options import add_run_options, parsed
+from toolchain import ROOT, need_pyg, python, succeeded
 
 from benchmarks.harness import Case, Harness, WrongResultError
 
@@ -108,6 +111,24 @@ def test_a_result_that_could_not_be_saved_is_never_worked_for(command):
     done = python(*command)
     assert (done.returncode, done.stdout) == (2, "")
     assert re.search(f"cannot write .*{command[-1]}: ", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--graph", "README.md", "--save", "docs/../README.md"], "would overwrite the file of"),
+        (["--seed", str(2**70)], "--seed must fit in 64 bits"),
+    ],
+)
+def test_shared_options_that_are_refused(options, message, monkeypatch, capsys):
+    parser = argparse.ArgumentParser()
+    add_run_options(parser, "any")
+    parser.add_argument("--save", type=Path)
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("sys.argv", ["example", *options])
+    with pytest.raises(SystemExit):
+        parsed(parser)
+    assert message in capsys.readouterr().err
 
 
 def test_the_benchmarks_write_their_reports(device, tmp_path):
