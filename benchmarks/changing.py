@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,19 +24,20 @@ from benchmarks.peers import Setting, has_package
 CAPTURABLE = ["SAGE", "GIN", "GINE"]
 WARM_UP = 16
 
-# In a worker, the step that it is timing.
-_step: list[Run] = []
+# In a worker: the step that it is timing, with its first results, by its maker and arguments.
+_held: dict[tuple[str, tuple[Any, ...]], tuple[Run, list[float]]] = {}
 
 
 def _start(maker: str, arguments: tuple[Any, ...]) -> list[float]:
-    _release()
-    torch.manual_seed(0)
-    _step.append(getattr(importlib.import_module("benchmarks.steps"), maker)(*arguments))
-    results: list[float] = _step[0]().flatten().tolist()
-    for _ in range(WARM_UP if maker == "molecule_step" else 1):
-        _step[0]()
-    _give_back_much_memory()
-    return results
+    if (maker, arguments) not in _held:
+        _held.clear()
+        torch.manual_seed(0)
+        step = getattr(importlib.import_module("benchmarks.steps"), maker)(*arguments)
+        _held[maker, arguments] = step, step().flatten().tolist()
+        for _ in range(WARM_UP if maker == "molecule_step" else 1):
+            step()
+        _give_back_much_memory()
+    return _held[maker, arguments][1]
 
 
 def _give_back_much_memory() -> None:
@@ -47,15 +49,11 @@ def _give_back_much_memory() -> None:
 
 
 def _time(device: torch.device) -> float:
-    _step[0]()
-    microseconds = wall_time(_step[0], device, seconds=0.1)
+    [(step, _)] = _held.values()
+    step()
+    microseconds = wall_time(step, device, seconds=0.1)
     _give_back_much_memory()
     return microseconds
-
-
-def _release() -> None:
-    _step.clear()
-    torch.cuda.empty_cache()
 
 
 @dataclass
@@ -142,28 +140,19 @@ def planned(setting: Setting, worker: Any) -> Iterator[Work]:
             )
 
 
-def _rehearse(maker: str, arguments: tuple[Any, ...]) -> None:
-    _start(maker, arguments)
-    _release()
-
-
 def changing_cases(setting: Setting) -> Iterator[Case]:
     if not has_package("torch_geometric"):
         return
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         plan = list(planned(setting, lambda: stack.enter_context(ProcessPoolExecutor(1, context))))
-        # Side by side and before any timing, to start the workers and fill the compiler's cache.
+        # Side by side and before any timing, since a worker takes long to start and to compile.
         first_uses = {
-            worker: (work.maker, (*work.arguments, variant))
+            worker: partial(work.start, variant)
             for work in reversed(plan)
             for variant, worker in work.workers.items()
             if setting.on_gpu
         }
-        wait([worker.submit(_rehearse, *first_use) for worker, first_use in first_uses.items()])
+        wait([start() for start in first_uses.values()])
         for work in plan:
-            case = work.case(setting)
-            yield case
-            for run in [case.ours, *case.peers.values()]:
-                assert isinstance(run, Remote)
-                run.worker.submit(_release).result()
+            yield work.case(setting)
