@@ -1,6 +1,6 @@
 """A linear map of the neighbours' reduction, plus one of the node's own row."""
 
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 from torch_geometric import nn
@@ -38,7 +38,6 @@ def sum_of_maps(
         and _is_plain(of_target)
         and of_target.bias is None
     )
-    out: Tensor
     if is_one_op:
         maps = of_sources.weight, of_sources.bias, of_target.weight
         out = ops._propagate_with_maps.default(*graph.without_ids(), source, NORMS[reduce], *maps)
@@ -46,4 +45,4 @@ def sum_of_maps(
         out = of_sources(reduced(graph, source, weight, reduce))
         if of_target is not None and target is not None:
             out = out + of_target(target)
-    return out
+    return cast(Tensor, out)
