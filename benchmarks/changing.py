@@ -154,5 +154,10 @@ def changing_cases(setting: Setting) -> Iterator[Case]:
             if setting.on_gpu
         }
         wait([start() for start in first_uses.values()])
+        last_uses = {worker: work for work in plan for worker in work.workers.values()}
         for work in plan:
             yield work.case(setting)
+            # GINE on rmat needs nearly all of an 80 GB GPU.
+            for worker in work.workers.values():
+                if last_uses[worker] is work:
+                    worker.shutdown()

@@ -1,5 +1,7 @@
 """What every op promises on a GPU: streams, graphs, devices and asserts."""
 
+import re
+
 import pytest
 import torch
 from inputs import outputs
@@ -130,5 +132,7 @@ swapped = lambda ids, i: ids.index_copy(0, t(i, i + 1), ids[t(i + 1, i)])
 torch_ext.{call}.cpu()
 """
     done = python("-c", script)
-    assert "device-side assert" in done.stderr
+    assert done.returncode != 0
+    # The device's own line. Python's error may come from whatever ran next, such as cuBLAS.
+    assert re.search(r"thread: \[.*\] Assertion `.*` failed", done.stderr)
     assert message in done.stdout + done.stderr

@@ -169,7 +169,8 @@ def test_pygs_classes_are_left_alone(mode):
 
 
 def test_a_layer_that_asserts_on_its_aggr(mode, device):
-    theirs, graph = nn.FastRGCNConv(4, 4, 3).to(device), zoo.inputs(device)
+    # Not the mean: torch 2.11 compiles PyG's one_hot to the wrong dtype.
+    theirs, graph = nn.FastRGCNConv(4, 4, 3, aggr="add").to(device), zoo.inputs(device)
     ours = mode(pyg.accelerate(copy.deepcopy(theirs)))
     torch.testing.assert_close(*(layer(*zoo.with_kind(graph)) for layer in (ours, theirs)))
 

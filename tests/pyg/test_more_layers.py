@@ -47,6 +47,12 @@ def pair(name, device, **options):
     return ours.to(device).double(), theirs.to(device).double()
 
 
+# PyG generates a class's propagate from its first instance. If that one has an aggregation module,
+# as in other tests, no later one takes a sparse tensor.
+for first in LAYERS:
+    pair(first, "cpu")
+
+
 def call(layer, x, graph, by_edge=None):
     first = (x, x.cos()) if isinstance(layer, nn.GCN2Conv) else (x,)
     return layer(*first, graph, *([] if by_edge is None else [by_edge]))
