@@ -330,16 +330,3 @@ def combined_sum_backward(*arguments):
         out = combined_sum(*matrix, *operands, adds, rectifies, averages, eps)
         of_x, by_entry = torch.autograd.grad(out, operands, grad.double())
     return of_x.to(x.dtype), by_entry[: None if of_values else 0].to(x.dtype)
-
-
-def gat(indptr, indices, _t_indptr, _t_indices, h, att_source, att_target, bias, negative_slope):
-    shape = (att_source.shape[:-1].numel(), att_source.shape[-1])
-    heads = h.double().reshape(len(h), *shape)
-    of_source, of_target = ((heads * att.reshape(shape)).sum(2) for att in (att_source, att_target))
-    if len(h):
-        sums = csr_sddmm(indptr, indices, None, of_target, of_source, "add")
-        weights = segment_softmax(torch.nn.functional.leaky_relu(sums, negative_slope), indptr)
-        out = csr_spmm(indptr, indices, None, heads, weights).reshape(h.shape)
-    else:
-        out = (heads * (of_source + of_target)[..., None]).reshape(h.shape)
-    return (out if bias is None else out + bias).to(h.dtype)

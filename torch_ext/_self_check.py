@@ -61,13 +61,26 @@ def _checks(device: str) -> dict[str, Check]:
         found += ops._group_edges(torch.stack([row, col]), 0, ROWS, COLS, False, False, False)[:2]
         return [array.long() for array in found], [indptr, col, indptr, indptr, col]
 
-    def attention(h: Tensor, fused: bool) -> Tensor:
-        if fused:
-            out: Tensor = ops._gat(indptr, col, None, None, h, x[0], x[1], None, 0.2)
-            return out
-        scores = torch.nn.functional.leaky_relu((h @ x[1])[row] + (h @ x[0])[col], 0.2)
-        return dense(scores, -torch.inf).softmax(1) @ h[:COLS]
+    def attention(
+        ours: Callable[[Tensor], Tensor], scores: Callable[[Tensor], Tensor], value: Any = 0
+    ) -> Check:
+        """`ours` and `scores` are functions of x, which is also what is weighed, with `value`."""
 
+        def plain(x: Tensor) -> Tensor:
+            weights = dense(scores(x), -torch.inf).softmax(1)[row, col]
+            return torch.zeros_like(a).index_add(0, row, weights[:, None] * (x[col] + value))
+
+        return both(ours, plain, x)
+
+    def leaky(sums: Tensor) -> Tensor:
+        return torch.nn.functional.leaky_relu(sums, 0.2)
+
+    def layer(x: Tensor) -> Tensor:
+        h, vectors = torch.cat([x, a[COLS:]]), a[:2, None, None]
+        out: Tensor = ops._gat(indptr, col, *[None] * 4, h, *vectors, None, 0.2, None, 0)
+        return out
+
+    edge = random(len(row), 8)
     ids = dense(torch.arange(len(row), device=device).flip(0), -1)
     return {
         "fill_": lambda: (torch_ext.fill_(x.clone(), 3), torch.full_like(x, 3)),
@@ -98,7 +111,28 @@ def _checks(device: str) -> dict[str, Check]:
             lambda x: stored.double() @ x / stored.sum(1, keepdim=True) + a[0],
             x,
         ),
-        "a layer's attention": both(lambda h: attention(h, True), lambda h: attention(h, False), a),
+        "CSR.attention": attention(
+            lambda x: csr().attention(a, x, x, scale=1), lambda x: (a @ x.T)[row, col]
+        ),
+        "CSR.attention with features": attention(
+            lambda x: csr().attention(a, x, x, scale=1, edge=edge),
+            lambda x: (a[row] * (x[col] + edge)).sum(1),
+            edge,
+        ),
+        "CSR.gatv2": attention(
+            lambda x: csr().gatv2(a, x, a[0]), lambda x: leaky(a[row] + x[col]) @ a[0]
+        ),
+        "CSR.gatv2 with features": attention(
+            lambda x: csr().gatv2(a, x, a[0], edge=edge),
+            lambda x: leaky(a[row] + x[col] + edge) @ a[0],
+        ),
+        "a layer's attention": attention(
+            layer, lambda x: leaky((torch.cat([x, a[COLS:]]) @ a[1])[row] + (x @ a[0])[col])
+        ),
+        "dropout of attention": lambda: (
+            csr().gat(a[:, 0], x[:, 0], x, dropout=1, return_weights=True),
+            (torch.zeros_like(a), torch.zeros_like(values)),
+        ),
         "scatter_sum": both(
             lambda v: scatter.scatter_sum(v, row), lambda v: dense(v).sum(1), values.float()
         ),

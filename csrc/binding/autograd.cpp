@@ -1,5 +1,7 @@
 #include "binding/autograd.h"
 
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
@@ -186,6 +188,14 @@ bool is_differentiated(Recording::TensorRefs tensors) {
                   (tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper) ||
                    tangent_of(tensor).defined());
          });
+}
+
+bool are_plain(Recording::TensorRefs tensors) {
+  if (at::SavedTensorDefaultHooks::get_hooks()) return false;
+  return std::ranges::none_of(tensors, [](const Tensor& tensor) {
+    return tensor.defined() && (at::isTensorSubclassLike(tensor) || tensor.is_neg() ||
+                                tensor._is_zerotensor() || tangent_of(tensor).defined());
+  });
 }
 
 Tensor sum_of_terms(const Tensor& first, const Tensor& second) {

@@ -89,6 +89,11 @@ void set_tangent(const at::Tensor& output, const at::Tensor& tangent);
 // In a backward formula: whether what it computes from these needs derivatives of its own.
 bool is_differentiated(Recording::TensorRefs tensors);
 
+// Whether nothing traces or transforms these, or watches what is saved of them. A composite op may
+// then read them, and be one node. A checkpoint pairs saved tensors by their order, so its second
+// run must save what the plain ops do.
+bool are_plain(Recording::TensorRefs tensors);
+
 // The sum of those that are defined.
 at::Tensor sum_of_terms(const at::Tensor& first, const at::Tensor& second);
 

@@ -58,6 +58,14 @@ void OpChecks::same_shape(const char* name, const Tensor& tensor, const char* ot
                     other.sym_sizes(), ", got ", tensor.sym_sizes());
 }
 
+void OpChecks::shape(const char* name, const at::Tensor& tensor,
+                     c10::SymIntArrayRef expected) const {
+  TORCH_EXT_REQUIRE(
+      *this,
+      std::cmp_equal(tensor.dim(), expected.size()) && starts_with(tensor.sym_sizes(), expected),
+      name, " must have shape ", expected, ", got ", tensor.sym_sizes());
+}
+
 void OpChecks::index_list(const char* name, const Tensor& tensor) const {
   dtype(name, tensor, kIndexDtypes);
   rank(name, tensor, 1);

@@ -92,6 +92,7 @@ class OpChecks {
                    const at::Tensor& other) const;
   void same_shape(const char* name, const at::Tensor& tensor, const char* other_name,
                   const at::Tensor& other) const;
+  void shape(const char* name, const at::Tensor& tensor, c10::SymIntArrayRef expected) const;
   // 1-D, and int32 or int64.
   void index_list(const char* name, const at::Tensor& tensor) const;
   // An index list with at least one offset.

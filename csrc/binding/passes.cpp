@@ -65,6 +65,12 @@ TensorPass& TensorPass::without_sources() {
   return *this;
 }
 
+TensorPass& TensorPass::with_sources_below(int64_t count) {
+  require_32_bits(count);
+  pass_.entries.source_count = count;
+  return *this;
+}
+
 TensorPass& TensorPass::comparing_ids() {
   require_32_bits(pass_.entries.offsets.entries);
   return *this;

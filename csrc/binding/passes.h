@@ -42,6 +42,8 @@ class TensorPass {
 
   // For a job that reads no source.
   TensorPass& without_sources();
+  // For one whose sources are not the rows of `x`.
+  TensorPass& with_sources_below(int64_t count);
   // For one that compares ids, which it keeps in 32 bits.
   TensorPass& comparing_ids();
   // For one that tells entries apart by their ids, or writes a row for each.

@@ -73,6 +73,11 @@ void define_composite(torch::Library& library, const std::string& schema) {
           {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatchedDecomposition});
 }
 
+// For a composite op, which has no kernel for autocast.
+inline bool is_autocasting() {
+  return !c10::impl::tls_is_dispatch_keyset_excluded(c10::autocast_dispatch_keyset);
+}
+
 // A handle that calls one of our ops through the dispatcher. On a hot path, keep it in a static.
 template <typename Signature>
 auto find_op(const char* qualified_name) {

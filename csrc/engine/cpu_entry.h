@@ -71,20 +71,26 @@ struct Entry {
   }
 
   template <typename U>
+  const U* of_feature(const U* x) const {
+    return x + head * shape.head_width;
+  }
+
+  template <typename U>
   U head_of_row(const U* x) const {
-    return x[row * shape.heads + head];
+    return of_head(x, row);
   }
   template <typename U>
   U head_of_source(const U* x) const {
-    return x[source * shape.heads + head];
+    return of_head(x, source);
   }
   template <typename U>
   U head_of_id(const U* x) const {
-    return x[own_id * shape.heads + head];
+    return of_head(x, own_id);
   }
 
   [[nodiscard]] Accumulator<T> weight() const { return own_weight; }
   [[nodiscard]] uint32_t id() const { return static_cast<uint32_t>(own_id); }
+  [[nodiscard]] int64_t cell() const { return own_id * shape.heads + head; }
 
   template <typename Terms>
   void store(T* per_entry, const Terms& terms) const {
@@ -92,12 +98,18 @@ struct Entry {
     for (int f = 0; f < shape.head_width; ++f) own[f] = static_cast<T>(terms(f));
   }
 
-  template <typename TermsOf>
-  [[nodiscard]] Accumulator<T> sum_over_head(const TermsOf& terms_of) const {
-    return sum_of<Accumulator<T>>(shape.head_width, terms_of(*this));
+ private:
+  template <typename U>
+  U of_head(const U* x, int64_t index) const {
+    const U* own = x + index * shape.heads + head;
+    if constexpr (OnlyPrefetches) {
+      __builtin_prefetch(own);
+      return {};
+    } else {
+      return *own;
+    }
   }
 
- private:
   template <typename U>
   const U* features(const U* x, int64_t index) const {
     const U* first = x + index * shape.width + head * shape.head_width;

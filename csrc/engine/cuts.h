@@ -19,7 +19,7 @@ namespace torch_ext::ops {
 template <typename Reducer>
 struct Reduce {
   using Cell = Partial<Reducer>;
-  using Out = typename Reducer::Out;
+  using Out = OutOf<Reducer>;
 
   Pass pass;
   Reducer reducer;
@@ -67,8 +67,14 @@ struct Reduce {
     if (start < (span - 1) * pass.entries.span_length) {
       before = merge_tails(start / pass.entries.span_length, span, feature);
     }
-    out[row * pass.width + feature] =
-        merge(before, last).finish(reducer, 0, {row, feature}, range.size());
+    const Cell whole = merge(before, last);
+    if constexpr (ByHead<Reducer>) {
+      const auto own = static_cast<uint32_t>(feature);
+      const uint32_t head = own / static_cast<uint32_t>(pass.head_width);
+      reducer.write(whole.head(), whole.at, HeadPart<1>{pass, row, head, own});
+    } else {
+      out[row * pass.width + feature] = whole.finish(reducer, 0, {row, feature}, range.size());
+    }
   }
 
  private:

@@ -19,26 +19,20 @@ struct GpuEngine {
   }
 
   template <typename Message, typename Reducer>
-  void reduce(Pass pass, const Message& message, const Reducer& reducer,
-              typename Reducer::Out* out) const {
-    if (pass.entries.offsets.rows == 0) return;
+  void reduce(const Pass& pass, const Message& message, const Reducer& reducer,
+              OutOf<Reducer>* out) const {
     constexpr int kPack = kPackSize<typename Message::Element>;
-    const int size = lane_features<Message>(pass);
-    const auto kernel =
-        size > 1 ? reduce_kernel<kPack, Message, Reducer> : reduce_kernel<1, Message, Reducer>;
-    const int64_t packs = pass.head_width / size;
-    const int64_t room = SumsOverHead<Message> ? int64_t{1} << index_bits(packs) : packs;
-    const Groups groups(pass.heads * room);
-    const Vectorized policy = plan(kernel, groups, pass.entries);
-    const Reduce<Reducer> args(pass, reducer, out, workspace);
-    launch(kernel, policy, stream, args, message, groups, Divisor(args.spans),
-           Divisor(room * size));
-    if (args.spans == 1) return;
-    const Divisor width(pass.width);
-    if (args.bundles() > 0) {
-      launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * pass.width), stream, args, width);
+    if (lane_features<Message>(pass) > 1) {
+      reduce_in_packs<kPack>(pass, message, reducer, out);
+    } else {
+      reduce_in_packs<1>(pass, message, reducer, out);
     }
-    launch(join_kernel<Reducer>, Vectorized(args.spans * pass.width), stream, args, width);
+  }
+
+  template <typename Message, ByHead Reducer>
+  void reduce(const Pass& pass, const Message& message, const Reducer& reducer) const {
+    constexpr int kPack = lesser(kPackSize<typename Message::Element>, tuning::kHeadPack);
+    reduce_in_packs<kPack>(pass, message, reducer, nullptr);
   }
 
   template <typename Message, typename T>
@@ -72,6 +66,28 @@ struct GpuEngine {
   }
 
  private:
+  template <int N, typename Message, typename Reducer>
+  void reduce_in_packs(Pass pass, const Message& message, const Reducer& reducer,
+                       OutOf<Reducer>* out) const {
+    if (pass.entries.offsets.rows == 0) return;
+    const auto kernel = reduce_kernel<N, Message, Reducer>;
+    const int64_t packs = pass.head_width / N;
+    // Lanes that sum together are a power of two, or whole warps.
+    const int64_t together = SumsOverHead<Message> ? Groups(packs).lanes() : 1;
+    const int64_t room = ceil_div(packs, together) * together;
+    const Groups groups(pass.heads * room);
+    const Vectorized policy = plan(kernel, groups, pass.entries);
+    const Reduce<Reducer> args(pass, reducer, out, workspace);
+    launch(kernel, policy, stream, args, message, groups,
+           Divisor(SumsOverHead<Message> ? groups.passes : args.spans), Divisor(room * N));
+    if (args.spans == 1) return;
+    const Divisor width(pass.width);
+    if (args.bundles() > 0) {
+      launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * pass.width), stream, args, width);
+    }
+    launch(join_kernel<Reducer>, Vectorized(args.spans * pass.width), stream, args, width);
+  }
+
   // A 16-byte pack if every head is whole aligned packs, and otherwise one.
   template <typename Message>
   static int lane_features(const Pass& pass) {

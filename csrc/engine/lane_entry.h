@@ -51,8 +51,6 @@ struct LanePlace {
   int64_t first_row;
   int64_t first_source;
   int64_t first_id;
-  // The neighbouring lanes that share the head, for a message that sums over it.
-  int head_lanes = 1;
 };
 
 template <typename T, int N, Access Kind = Access::kLoad>
@@ -80,6 +78,11 @@ class LaneEntry {
   }
 
   template <typename U>
+  __device__ Features<U, N> of_feature(const U* x) const {
+    return {load_pack<U, N>(x + place_.feature)};
+  }
+
+  template <typename U>
   __device__ U head_of_row(const U* x) const {
     return of_head(x, place_.first_row, row());
   }
@@ -96,6 +99,7 @@ class LaneEntry {
   [[nodiscard]] __device__ uint32_t id() const {
     return static_cast<uint32_t>(place_.first_id) + id_;
   }
+  [[nodiscard]] __device__ int64_t cell() const { return id() * place_.pass.heads + place_.head; }
 
   template <typename Terms>
   __device__ void store(T* per_entry, const Terms& terms) const {
@@ -106,23 +110,9 @@ class LaneEntry {
                     values);
   }
 
-  // The whole warp comes here together. Each warp that has part of a wide head sums all of it.
-  template <typename TermsOf>
-  __device__ Accumulator<T> sum_over_head(const TermsOf& terms_of) const {
-    const auto head_width = static_cast<int>(place_.pass.head_width);
-    const int lanes = place_.head_lanes;
-    Accumulator<T> sum = 0;
-    for (int first = (lane_id() & (lanes - 1)) * N; first < head_width; first += lanes * N) {
-      LanePlace there = place_;
-      there.feature = place_.head * head_width + first;
-      const auto terms = terms_of(LaneEntry(there, row_, source_, id_, weight_));
-      TORCH_EXT_UNROLL
-      for (int f = 0; f < N; ++f) sum += terms(f);
-    }
-    for (int distance = 1; distance < lanes; distance *= 2) {
-      sum += shuffle(sum, lane_id() ^ distance);
-    }
-    return sum;
+  template <typename U>
+  __device__ void store_head(U* per_head, U value) const {
+    *head_address(per_head, place_.first_id, id_) = value;
   }
 
  private:
@@ -148,9 +138,14 @@ class LaneEntry {
   }
 
   template <typename U>
-  __device__ U of_head(const U* x, int64_t first, uint32_t index) const {
+  __device__ U* head_address(U* x, int64_t first, uint32_t index) const {
     const int64_t heads = place_.pass.heads;
-    return load_read_only(RowsFrom(x + first * heads + place_.head, heads)[index]);
+    return RowsFrom(x + first * heads + place_.head, heads)[index];
+  }
+
+  template <typename U>
+  __device__ U of_head(const U* x, int64_t first, uint32_t index) const {
+    return load_read_only(head_address(x, first, index));
   }
 
   LanePlace place_;

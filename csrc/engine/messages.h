@@ -13,17 +13,23 @@
 //   weight()                                 the same for the message's `weights`, or 1 if null;
 //                                            or in a reduction, from its weights_of(sources)
 //   id()
-//   sum_over_head(terms_of)                  in score(): terms_of(entry)(f), summed over the head
+//   of_feature(x), cell()                    its part of a [width]; its place in [entries, heads]
 //
-// A reducer with a Head also asks for score(entry, loaded). The dot pass asks for load_row(entry),
-// which it keeps while the row lasts and passes to terms() last. These cost a GPU time, so a
-// message that uses them says so:
-//
-//   kReadsRow        of_row or head_of_row, in a reduction
-//   kSumsOverHead    sum_over_head
+// The dot pass also asks for load_row(entry), which it keeps while the row lasts and passes to
+// terms() last. In a reduction, of_row and head_of_row cost a GPU time, so a message that uses them
+// says kReadsRow.
 //
 // A reduction's message that has a pointer `per_entry` also has emit(entry, loaded), which is like
 // terms(). Those are written there as by a map, unless it is null, which saves a second pass.
+// `per_head` and emit_head(loaded) do the same with one number for each head.
+//
+// A reducer that works by head (reducers.h) takes a message with these steps after load():
+//
+//   products(loaded)             like terms(), and summed over the head. Only with kSumsOverHead
+//   weigh(entry, loaded, sum)    what the steps after it get in place of `loaded`
+//   head(loaded)                 the reducer's Head for this entry alone
+//
+// Such a message names the type of that Sum, and says in kTensors how many tensors it loads.
 //
 // kIsLean says that a message only multiplies, which leaves registers for more warps, and
 // kIsHeavy that it holds three tensors' features and needs more of them.
@@ -54,6 +60,9 @@ concept WeighsSources = requires(Message message) { message.weights_of(Pack<uint
 
 template <typename Message>
 concept Emits = requires(Message message) { message.per_entry; };
+
+template <typename Message>
+concept EmitsHead = requires(Message message) { message.per_head; };
 
 // For load() to return two things.
 template <typename First, typename Second>

@@ -3,15 +3,60 @@
 
 #include <cstdint>
 
+#include "engine/pass.h"
 #include "engine/reducers.h"
+#include "torch_ext/kernel/access.h"
 
 namespace torch_ext::ops {
+
+// The N features of one head of a row that a thread writes. With an N of 0, the whole head.
+template <int N>
+struct HeadPart {
+  const Pass& pass;
+  int64_t row;
+  uint32_t head;
+  uint32_t feature;
+
+  // To a [rows, width].
+  template <typename U, typename ValueOf>
+  TORCH_EXT_HOST_DEVICE void store(U* x, const ValueOf& value_of) const {
+    U* own = x + row * pass.width + feature;
+    if constexpr (N == 0) {
+      const auto count = static_cast<int>(pass.head_width);
+      for (int f = 0; f < count; ++f) own[f] = static_cast<U>(value_of(f));
+    } else {
+      Pack<U, N> values;
+      TORCH_EXT_UNROLL
+      for (int f = 0; f < N; ++f) values.at[f] = static_cast<U>(value_of(f));
+      store_streaming(reinterpret_cast<Pack<U, N>*>(own), values);
+    }
+  }
+
+  // To a [rows, heads], by the head's first part.
+  template <typename U>
+  TORCH_EXT_HOST_DEVICE void store_head(U* x, const U& value) const {
+    if (feature == head * static_cast<uint32_t>(pass.head_width)) x[cell()] = value;
+  }
+
+  template <typename U>
+  TORCH_EXT_HOST_DEVICE U head_of_row(const U* x) const {
+    return load_read_only(x + cell());
+  }
+
+  // From a [width].
+  template <typename U>
+  TORCH_EXT_HOST_DEVICE U of_feature(const U* x, int f) const {
+    return load_read_only(x + feature + f);
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t cell() const { return row * pass.heads + head; }
+};
 
 struct NoHead {};
 
 template <typename Reducer>
 TORCH_EXT_HOST_DEVICE auto no_head() {
-  if constexpr (HasHead<Reducer>) {
+  if constexpr (ByHead<Reducer>) {
     return Reducer::no_head();
   } else {
     return NoHead{};
@@ -20,31 +65,6 @@ TORCH_EXT_HOST_DEVICE auto no_head() {
 
 template <typename Reducer>
 using HeadOf = decltype(no_head<Reducer>());
-
-// The Head of one entry alone.
-template <typename Reducer, typename Message, typename Entry, typename Loaded>
-TORCH_EXT_HOST_DEVICE HeadOf<Reducer> head_of([[maybe_unused]] const Reducer& reducer,
-                                              [[maybe_unused]] const Message& message,
-                                              [[maybe_unused]] const Entry& entry,
-                                              [[maybe_unused]] const Loaded& loaded) {
-  if constexpr (HasHead<Reducer>) {
-    return reducer.lift_head(message.score(entry, loaded));
-  } else {
-    return {};
-  }
-}
-
-// Merges two Heads into the right one, and returns how to merge their features.
-template <typename Reducer>
-TORCH_EXT_HOST_DEVICE auto meet([[maybe_unused]] const HeadOf<Reducer>& left,
-                                [[maybe_unused]] HeadOf<Reducer>& right) {
-  if constexpr (HasHead<Reducer>) {
-    return Reducer::meet(left, right);
-  } else {
-    using State = typename Reducer::State;
-    return [](State a, State b) { return Reducer::merge(a, b); };
-  }
-}
 
 // The Head is a base, so that an empty one takes no room.
 template <typename Reducer, int N = 1>
@@ -64,11 +84,16 @@ struct Partial : HeadOf<Reducer> {
 
   // Takes in later entries, whose Head is `later` and whose states state_of(f) gives.
   template <typename StateOf>
-  TORCH_EXT_HOST_DEVICE void add(HeadOf<Reducer> later, const StateOf& state_of) {
-    const auto merge = meet<Reducer>(head(), later);
-    head() = later;
-    TORCH_EXT_UNROLL
-    for (int f = 0; f < N; ++f) at[f] = merge(at[f], state_of(f));
+  TORCH_EXT_HOST_DEVICE void add([[maybe_unused]] HeadOf<Reducer> later, const StateOf& state_of) {
+    if constexpr (ByHead<Reducer>) {
+      const auto merge = Reducer::meet(head(), later);
+      head() = later;
+      TORCH_EXT_UNROLL
+      for (int f = 0; f < N; ++f) at[f] = merge(at[f], state_of(f));
+    } else {
+      TORCH_EXT_UNROLL
+      for (int f = 0; f < N; ++f) at[f] = Reducer::merge(at[f], state_of(f));
+    }
   }
 
   TORCH_EXT_HOST_DEVICE friend Partial merge(Partial left, const Partial& right) {
@@ -83,8 +108,10 @@ struct Partial : HeadOf<Reducer> {
     return one;
   }
 
-  TORCH_EXT_HOST_DEVICE static typename Reducer::Out of_empty_row(
-      [[maybe_unused]] const Reducer& reducer, [[maybe_unused]] Place place) {
+  // The last two are for a reducer that does not work by head.
+
+  TORCH_EXT_HOST_DEVICE static auto of_empty_row([[maybe_unused]] const Reducer& reducer,
+                                                 [[maybe_unused]] Place place) {
     if constexpr (NeedsPlace<Reducer>) {
       return identity().finish(reducer, 0, place, 0);
     } else {
@@ -92,13 +119,11 @@ struct Partial : HeadOf<Reducer> {
     }
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE typename Reducer::Out finish(
-      const Reducer& reducer, int f, [[maybe_unused]] Place place,
-      [[maybe_unused]] int64_t length) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish(const Reducer& reducer, int f,
+                                                  [[maybe_unused]] Place place,
+                                                  [[maybe_unused]] int64_t length) const {
     if constexpr (NeedsPlace<Reducer>) {
-      return reducer.finish(at[f], head(), place);
-    } else if constexpr (HasHead<Reducer>) {
-      return reducer.finish(at[f], head());
+      return reducer.finish(at[f], place);
     } else if constexpr (NeedsLength<Reducer>) {
       return reducer.finish(at[f], length);
     } else {
@@ -106,5 +131,19 @@ struct Partial : HeadOf<Reducer> {
     }
   }
 };
+
+// What a reducer leaves the engine to store: nothing, if it works by head.
+template <typename Reducer>
+struct Results {
+  using Type = typename Reducer::Out;
+};
+
+template <ByHead Reducer>
+struct Results<Reducer> {
+  using Type = void;
+};
+
+template <typename Reducer>
+using OutOf = typename Results<Reducer>::Type;
 
 }  // namespace torch_ext::ops

@@ -2,6 +2,7 @@
 // cpu::Engine or GpuEngine, offers each of them:
 //
 //   reduce(pass, message, reducer, out)   out[row, f] = the reduction of the row's terms
+//   reduce(pass, message, reducer)        the same by head, for a reducer that stores its results
 //   map(pass, message, out)               out[id, f] = the entry's term
 //   dot(pass, message, out)               out[id, head] = the sum of the entry's terms in the head
 //

@@ -4,14 +4,18 @@
 //   lift(term, id)                    the State of one entry, whose term is in the accumulator type
 //   Out, finish(state), of_empty_row()
 //
-// With kNeedsLength, finish() also gets the row's length. With kNeedsPlace it is
-// finish(state, head, place), which is called once for each result, of empty rows too, and may
-// write more than it returns.
+// With kNeedsLength, finish() also gets the row's length. With kNeedsPlace it gets the result's
+// Place, is called once for each result, of empty rows too, and may write more than it returns.
 //
-// A reducer may keep a Head besides: state that all features of a head share, such as the running
-// maximum of an online softmax. It then has no_head() and lift_head(score), and finish() also gets
-// the Head. In place of merge() it has meet(left, right), which merges two Heads into the right one
-// and returns the merge() for their features.
+// A reducer works by head if it has a Head: state that all features of a head share, such as the
+// running maximum of an online softmax. Beside State and identity() it then has only
+//
+//   no_head()
+//   meet(left, right)            merges two Heads into the right one, and returns how to merge a
+//                                State with a later one, or with a term
+//   write(head, states, part)    stores the results for a HeadPart (partial.h)
+//
+// Its heads are a multiple of tuning::kHeadPack wide, and its tensors are aligned.
 #pragma once
 
 #include <cmath>
@@ -32,7 +36,7 @@ template <typename Float>
 inline constexpr Float kLowest = std::numeric_limits<Float>::lowest();
 
 template <typename Reducer>
-concept HasHead = requires { typename Reducer::Head; };
+concept ByHead = requires { typename Reducer::Head; };
 
 template <typename Reducer>
 concept NeedsLength = Reducer::kNeedsLength;

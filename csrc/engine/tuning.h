@@ -26,6 +26,22 @@ inline constexpr Residency kResidency[] = {
     {              8,            4,               4,              4,               3},
 };
 
+// * Reductions by head, which were chosen by the attention benchmark. A lane has this many features,
+// or 16 bytes of them. With 8 in half precision, two entries would share a warp of 128 features.
+inline constexpr int kHeadPack = 4;
+
+// * The length of a run and the blocks to fit on an SM, by the number of tensors whose features a
+// message holds for each entry.
+struct ByHead { int run; int blocks_per_sm; };
+inline constexpr ByHead kByHead[][2] = {
+    // 2 bytes   4 or 8
+    {{8, 4},     {8, 4}},  // 1 tensor
+    {{8, 4},     {4, 4}},  // 2
+    {{4, 4},     {4, 4}},  // 3
+    {{4, 4},     {4, 4}},  // 4
+    {{4, 4},     {4, 3}},  // 5
+};
+
 // Joining cut rows, on both
 inline constexpr int64_t kBundle     =   64;  // * spans whose tails are merged in advance
 inline constexpr int64_t kMostUnbundled = 512;  // * spans so few that bundles do not repay a launch
@@ -49,6 +65,11 @@ constexpr int blocks_per_sm(bool is_lean, bool is_heavy = false) {
     return is_lean ? row.lean_packs : is_heavy ? row.heavy_packs : row.other_packs;
   }
   return 1;
+}
+
+template <typename Message>
+constexpr ByHead by_head() {
+  return kByHead[Message::kTensors - 1][sizeof(typename Message::Element) > 2 ? 1 : 0];
 }
 
 }  // namespace torch_ext::ops::tuning

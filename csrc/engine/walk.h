@@ -31,7 +31,7 @@ struct Groups {
   explicit Groups(int64_t packs)
       : lane_bits(index_bits(lesser<int64_t>(packs, kLanes))), passes(ceil_div(packs, kLanes)) {}
 
-  [[nodiscard]] __device__ int lanes() const { return 1 << lane_bits; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int lanes() const { return 1 << lane_bits; }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int count() const { return kLanes >> lane_bits; }
   [[nodiscard]] __device__ int own() const { return lane_id() >> lane_bits; }
   [[nodiscard]] __device__ int64_t pack(int64_t pass) const {
@@ -39,16 +39,16 @@ struct Groups {
   }
 };
 
-// Calls visit(span, pass) on this warp's share of the work. The loop is over blocks, which keeps it
-// in uniform registers.
+// Calls visit(i, j) on this warp's share of the work, which is `inner` values of i for each of
+// `outer` of j. The loop is over blocks, which keeps it in uniform registers.
 template <typename Visit>
-__device__ void for_each_span(const Divisor& spans, const Groups& groups, const Visit& visit) {
-  const int64_t items = spans.value() * groups.passes;
+__device__ void for_each_item(const Divisor& inner, int64_t outer, const Visit& visit) {
+  const int64_t items = inner.value() * outer;
   for (unsigned block = blockIdx.x; int64_t{block} * kWarpsPerBlock < items; block += gridDim.x) {
     const int64_t item = int64_t{block} * kWarpsPerBlock + threadIdx.x / kLanes;
     if (item >= items) continue;
-    const int64_t pass = spans.divide(item);
-    visit(item - pass * spans.value(), pass);
+    const int64_t j = inner.divide(item);
+    visit(item - j * inner.value(), j);
   }
 }
 
@@ -60,9 +60,9 @@ struct Mark {
   __device__ static unsigned row(unsigned mark) { return mark & (kIsCut - 1); }
 };
 
-template <typename Word>
-__device__ Pack<Word, kRun> load_run(const Word* staged) {
-  return load_mutable_pack<Word, kRun>(staged);
+template <int Length = kRun, typename Word>
+__device__ Pack<Word, Length> load_run(const Word* staged) {
+  return load_mutable_pack<Word, Length>(staged);
 }
 
 // A lane's share of a tile is every kLanes-th entry.
@@ -287,7 +287,7 @@ __device__ inline void check_offsets(const Offsets& offsets) {
 template <typename OnTile>
 __device__ void for_each_tile(const Entries& entries, const Groups& groups, const Divisor& spans,
                               const OnTile& on_tile) {
-  for_each_span(spans, groups, [&](int64_t span, int64_t pass) {
+  for_each_item(spans, groups.passes, [&](int64_t span, int64_t pass) {
     // Backwards, to start on what the pass before this one left in the cache.
     Walk walk(entries, spans.value() - 1 - span, [](int64_t /*row*/, unsigned /*empty*/) {});
     walk.mark_every_entry();

@@ -2,6 +2,7 @@ import pytest
 import torch
 from inputs import FLOATS, assert_same, name_of, ops_called, outputs
 from op_table import OPS, each_of, every_differentiable_op, requiring_grad
+from op_table.attention import has_dropout
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
@@ -47,6 +48,8 @@ def test_one_gradient_without_the_other(op, device):
 def test_nothing_passes_through_an_entry_in_no_row(op, device):
     """Not even a NaN that its gradient brings. Every float is positive, so only such a 0 is one."""
     for call in op.samples():
+        if has_dropout(op, call):
+            continue
         function, floats = op.of_floats(call.to(device))
         floats = [
             (torch.rand_like(x, dtype=torch.double) + 1 + 9 * (i == 0))
@@ -105,7 +108,7 @@ def test_other_ops_take_tensors_that_require_grad(op, device):
     call = op.sized(9)
     result = call.to(device).map(lambda t: t.requires_grad_(t.is_floating_point()))(op.function)
     assert not any(output.requires_grad for output in outputs(result))
-    assert_same(result, call(op.reference))
+    op.assert_equal(result, call(op.reference))
 
 
 def gradient_of_one_hot_row(grad):

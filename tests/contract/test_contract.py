@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 # These read no tensor, and only call other ops. The tests of their Python functions cover them.
 COMPOSITES = {"_edge_groups", "_spmm", "_gather", "_gather_csr", "_softmax", "_log_softmax"}
 COMPOSITES |= {f"_scatter{kind}" for kind in ["", "_with_args", "_std", "_logsumexp"]}
-COMPOSITES |= {"_segment_csr", "_segment_csr_with_args", "_propagate_with_maps"}
+COMPOSITES |= {"_segment_csr", "_segment_csr_with_args", "_propagate_with_maps", "_attend", "_gat"}
 
 
 def ops_with_tensors():

@@ -123,38 +123,6 @@ TEST_P(Engines, EdgeFeatures) {
   }
 }
 
-TEST_P(Engines, Attention) {
-  for (const auto [heads, head_width] : kShapes) {
-    Problem p(GetParam(), heads, head_width);
-    const int64_t width = p.pass.width;
-    const ScoredValue<float> m{
-        p.floats(p.rows() * width),          p.floats(p.kSources * width),
-        p.floats(p.kSources * width),        p.floats(p.rows() * heads),
-        p.floats(p.kSources * p.pass.heads), p.floats(p.indptr.back() * p.pass.heads)};
-    const float* out = p.reduce(m, SoftmaxWeightedSum<float>{});
-    for (int64_t of_row = 0; of_row < p.rows() * heads; ++of_row) {
-      const int64_t row = of_row / heads;
-      std::vector<double> sums(head_width);
-      double total = 0;
-      for (int e = p.indptr[row]; e < p.indptr[row + 1]; ++e) {
-        const int64_t of_source = p.sources[e] * p.pass.heads + of_row % heads;
-        const float* query = m.q + of_row * head_width;
-        const double score =
-            std::inner_product(query, query + head_width, m.k + of_source * head_width, 0.0) +
-            m.by_row[of_row] + m.by_source[of_source] +
-            m.bias[p.ids[e] * p.pass.heads + of_row % heads];
-        total += std::exp(score);
-        for (int f = 0; f < head_width; ++f)
-          sums[f] += std::exp(score) * m.v[of_source * head_width + f];
-      }
-      for (int f = 0; f < head_width; ++f) {
-        ASSERT_NEAR(out[of_row * head_width + f], total == 0 ? 0 : sums[f] / total, 1e-4)
-            << heads << " by " << head_width << " in row " << row;
-      }
-    }
-  }
-}
-
 INSTANTIATE_TEST_SUITE_P(Cpu, Engines, testing::Values(false));
 INSTANTIATE_TEST_SUITE_P(Gpu, Engines, testing::Values(true));
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from op_table import graph, layers, lookup, patterns, scatter, search, streaming
+from op_table import attention, graph, layers, lookup, patterns, scatter, search, streaming
 
-FAMILIES = [streaming, search, lookup, patterns, graph, scatter, layers]
+FAMILIES = [streaming, search, lookup, patterns, graph, scatter, layers, attention]
 OPS = [row for family in FAMILIES for row in family.ROWS]
 
 

@@ -6,6 +6,7 @@ import references
 import torch
 from inputs import Call
 
+from op_table.attention import gentle
 from op_table.graph import COLS, matrices, small, typical_ranges
 from op_table.row import Op
 
@@ -79,30 +80,6 @@ def with_grad(call, of_values=True):
     return Call(*call.args, small((len(call.args[0]) - 1, *x.shape[1:]), x.dtype), of_values)
 
 
-def gentle(shape, dtype=torch.float32):
-    """Exact in every dtype. Scores made of them are seldom 0, where the slope is not defined."""
-    return (torch.randint(-3, 3, shape) / 4 + 0.125).to(dtype)
-
-
-def gat_sized(n):
-    return Call(*square(n), gentle((n, 6)), gentle((2, 3)), gentle((2, 3)), gentle((6,)), 0.25)
-
-
-def gat_samples():
-    for number, (matrix, nodes, features, dtype) in enumerate(square_matrices()):
-        attention = (gentle(features or (1,), dtype) for _ in range(2))
-        bias = gentle(features, dtype) if number % 3 else None
-        yield Call(*matrix, gentle((nodes, *features), dtype), *attention, bias, 0.25)
-
-
-def gat_bad():
-    *matrix, h, first, second, bias, slope = gat_sized(4).args
-    yield Call(*matrix, h[1:], first, second, bias, slope), "h must have a row for each of the 4"
-    yield Call(*matrix, h, first[1:], second[1:], bias, slope), "as many elements as a row of h"
-    yield Call(*matrix, h, first, second.T, bias, slope), "att_target must have the shape of"
-    yield Call(*matrix, h, first, second, bias[1:], slope), "bias must have the shape of a row"
-
-
 ROWS = [
     Op(
         "_propagate",
@@ -130,16 +107,6 @@ ROWS = [
         lambda n: with_grad(combined_sized(n)),
         lambda: map(with_grad, combined_samples(), itertools.cycle([True, True, False])),
         lambda: [(with_grad(call), message) for call, message in combined_bad()],
-        is_exact=False,
-        has_long_sums=True,
-    ),
-    Op(
-        "_gat",
-        references.gat,
-        gat_sized,
-        gat_samples,
-        gat_bad,
-        differentiable=(4, 5, 6, 7),
         is_exact=False,
         has_long_sums=True,
     ),

@@ -126,7 +126,7 @@ def test_sparse_tensors(name, layout, device):
     by_edge = None if by_edge is None else by_edge.to(device)
     actual = with_gradients(ours, x.to(device), graph.to(device), by_edge, [x])
     torch.testing.assert_close(actual, expected, check_device=False)
-    assert is_fused(ours) == (name != "GATConv")
+    assert is_fused(ours)
 
 
 @pytest.mark.parametrize("aggr", ["mean", "max"])

@@ -60,7 +60,8 @@ def assert_match(ours, theirs, x, graph, edges, *more, **options):
 
 def speeds_up(layer, *arguments):
     return bool(
-        {"csr_spmm", "_propagate", "_gat", "_spmm"} & set(ops_called(lambda: layer(*arguments)))
+        {"csr_spmm", "_propagate", "_gat", "_attend", "_spmm"}
+        & set(ops_called(lambda: layer(*arguments)))
     )
 
 
@@ -88,7 +89,8 @@ def case(name, is_fast=True, **options):
         case("GATConv", heads=3, negative_slope=0.5, residual=True),
         case("GATConv", heads=2, concat=False, add_self_loops=False, bias=False),
         case("GATConv", heads=2, flow="target_to_source"),
-        case("GATConv", False, aggr="mean"),
+        case("GATConv", aggr="mean"),
+        case("GATConv", False, aggr="max"),
     ],
 )
 def test_outputs_and_gradients(name, options, is_fast, form, device):

@@ -9,12 +9,14 @@ from torch.types import Device
 
 from torch_ext import _compat
 from torch_ext._graph import formats, saving
+from torch_ext._graph.attention import AttentionMethods
 from torch_ext._graph.derived import Derived, give_derived
 from torch_ext._graph.formats import Listing
 from torch_ext._graph.pattern import Census, Pattern, occupied
 from torch_ext._library import ops
 from torch_ext._ops.lookup import csr_find, csr_lookup
 from torch_ext._ops.numbers import plain_number
+from torch_ext._ops.seeds import draw_seed
 from torch_ext._ops.segment import Reduce, segment_softmax
 
 _NO_TENSOR = (
@@ -23,7 +25,7 @@ _NO_TENSOR = (
 )
 
 
-class CSR:
+class CSR(AttentionMethods):
     """The stored cells of a sparse matrix, without values. It never changes.
 
     Every per-entry tensor that goes in or comes out, and every id, is in the order in which the
@@ -187,9 +189,11 @@ class CSR:
         self._require_rows("softmax", "scores", scores, self.nnz, "entries")
         return segment_softmax(scores, self._pattern.indptr, edge_ids=self._pattern.order)
 
-    def _transpose_for(self, by_col: Tensor) -> tuple[Tensor | None, ...]:
-        """Only the gradient of a tensor with a row for each column needs it."""
-        is_needed = by_col.requires_grad and torch.is_grad_enabled()
+    def _transpose_for(self, *tensors: Tensor | None) -> tuple[Tensor | None, ...]:
+        """Only the gradients of these need it."""
+        is_needed = torch.is_grad_enabled() and any(
+            isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors
+        )
         return self.T._pattern[:3] if is_needed else (None, None, None)
 
     @staticmethod
@@ -223,7 +227,7 @@ class CSR:
             *self._occupied(bool(exclude_diagonal)),
             self.shape[1],
             count,
-            self._seed(generator),
+            draw_seed(2, self.device, generator),
             replace=replace,
         )
         return row, col
@@ -233,14 +237,13 @@ class CSR:
     ) -> Tensor:
         """`[*rows.shape, k]` absent columns of the given rows, each drawn uniformly, as int64."""
         cols: Tensor = ops.csr_sample_negative_cols.default(
-            *self._occupied(False), self.shape[1], rows, plain_number(k), self._seed(generator)
+            *self._occupied(False),
+            self.shape[1],
+            rows,
+            plain_number(k),
+            draw_seed(2, self.device, generator),
         )
         return cols
-
-    def _seed(self, generator: torch.Generator | None) -> Tensor:
-        # Tracing fails on generator=None.
-        options: dict[str, Any] = {} if generator is None else {"generator": generator}
-        return torch.randint(2**62, (2,), device=self.device, **options)
 
     def _occupied(self, with_diagonal: bool) -> tuple[Tensor, Tensor]:
         derived = self._with_caches()._derived

@@ -10,6 +10,7 @@ from torch_ext.pyg.acceleration import accelerate
 from torch_ext.pyg.aggregation import Aggregation
 from torch_ext.pyg.conv.appnp import APPNP
 from torch_ext.pyg.conv.gat import GATConv
+from torch_ext.pyg.conv.gatv2 import GATv2Conv
 from torch_ext.pyg.conv.gcn import GCNConv
 from torch_ext.pyg.conv.gcn2 import GCN2Conv
 from torch_ext.pyg.conv.gin import GINConv
@@ -19,6 +20,7 @@ from torch_ext.pyg.conv.lg import LGConv
 from torch_ext.pyg.conv.rgcn import RGCNConv
 from torch_ext.pyg.conv.sage import SAGEConv
 from torch_ext.pyg.conv.sg import SGConv
+from torch_ext.pyg.conv.transformer import TransformerConv
 from torch_ext.pyg.graphs import to_csr
 from torch_ext.pyg.padding import pad
 from torch_ext.pyg.pool import global_add_pool, global_max_pool, global_mean_pool
@@ -28,6 +30,7 @@ __all__ = [
     "APPNP",
     "Aggregation",
     "GATConv",
+    "GATv2Conv",
     "GCN2Conv",
     "GCNConv",
     "GINConv",
@@ -37,6 +40,7 @@ __all__ = [
     "RGCNConv",
     "SAGEConv",
     "SGConv",
+    "TransformerConv",
     "accelerate",
     "global_add_pool",
     "global_max_pool",

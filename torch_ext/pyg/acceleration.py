@@ -11,6 +11,7 @@ from torch_ext import _compat
 from torch_ext._library import ops
 from torch_ext.pyg.conv.appnp import APPNP
 from torch_ext.pyg.conv.gat import GATConv
+from torch_ext.pyg.conv.gatv2 import GATv2Conv
 from torch_ext.pyg.conv.gcn import GCNConv
 from torch_ext.pyg.conv.gcn2 import GCN2Conv
 from torch_ext.pyg.conv.gin import GINConv
@@ -20,6 +21,7 @@ from torch_ext.pyg.conv.lg import LGConv
 from torch_ext.pyg.conv.rgcn import RGCNConv
 from torch_ext.pyg.conv.sage import SAGEConv
 from torch_ext.pyg.conv.sg import SGConv
+from torch_ext.pyg.conv.transformer import TransformerConv
 from torch_ext.pyg.fallback import FusedLayer, forget_last_call
 from torch_ext.pyg.functions import gather_for, reduce_for
 
@@ -28,6 +30,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 _LAYERS = (
     APPNP,
     GATConv,
+    GATv2Conv,
     GCN2Conv,
     GCNConv,
     GINConv,
@@ -37,6 +40,7 @@ _LAYERS = (
     RGCNConv,
     SAGEConv,
     SGConv,
+    TransformerConv,
 )
 _OURS = {getattr(nn, layer.__name__): layer for layer in _LAYERS}
 

@@ -11,7 +11,7 @@ from torch_ext._ops.segment import Reduce
 from torch_ext.pyg.messages import NORMS, Messages, reduced
 
 
-def _is_plain(linear: Any) -> bool:
+def is_plain(linear: Any) -> bool:
     """Whether nothing could tell that the module is not called."""
     return (
         type(linear) is nn.Linear
@@ -34,8 +34,8 @@ def sum_of_maps(
         target is source
         and weight is None
         and reduce in NORMS
-        and _is_plain(of_sources)
-        and _is_plain(of_target)
+        and is_plain(of_sources)
+        and is_plain(of_target)
         and of_target.bias is None
     )
     if is_one_op:

@@ -1,6 +1,6 @@
 """A graph's edges grouped by target and by source, and the sums over them."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,9 +11,6 @@ from torch_ext._library import ops
 from torch_ext._ops.segment import Reduce
 from torch_ext.pyg.graphs import check_edges, edge_count, listed, shape_for
 
-# Where each entry is in per-entry tensors: among the edges and then the new loops, or in any order
-# that both groupings agree on.
-Ids = Literal["listed", "any"] | None
 # The reductions that need no weights, each as the `norm` of `Messages.propagate`.
 NORMS = {"sum": "none", "mean": "rows"}
 
@@ -21,6 +18,7 @@ NORMS = {"sum": "none", "mean": "rows"}
 class Messages(NamedTuple):
     indptr: Tensor
     indices: Tensor
+    # Where each entry is in per-entry tensors: among the edges, and then the new loops.
     ids: Tensor | None
     # Only for gradients. A backward pass that lacks them makes them.
     t_indptr: Tensor | None
@@ -59,22 +57,22 @@ def messages(
     *,
     transposed: bool,
     self_loops: bool = False,
-    ids: Ids = None,
+    with_ids: bool = False,
 ) -> Messages:
     """It never syncs. With `self_loops`, the loops that the graph had are in no row."""
     if isinstance(edge_index, CSR):
         csr = edge_index if flow == "source_to_target" else edge_index.T
-        return _of_csr(csr, shape, transposed, self_loops, ids)
+        return _of_csr(csr, shape, transposed, self_loops, with_ids)
     check_edges(edge_index)
     sorted_row = -1
     if isinstance(edge_index, EdgeIndex):
         sorted_row = {"row": 0, "col": 1, None: -1}[edge_index.sort_order]
         edge_index = edge_index.as_tensor()
-    target_row, has_ids = int(flow == "source_to_target"), ids is not None
+    target_row = int(flow == "source_to_target")
     indptr, indices, own_ids, t_indptr, t_indices, t_ids = ops._edge_groups.default(
-        edge_index, target_row, *shape, self_loops, has_ids, transposed, sorted_row
+        edge_index, target_row, *shape, self_loops, with_ids, transposed, sorted_row
     )
-    if not has_ids:
+    if not with_ids:
         own_ids = t_ids = None
     if not transposed:
         t_indptr = t_indices = t_ids = None
@@ -82,7 +80,7 @@ def messages(
 
 
 def _of_csr(
-    csr: CSR, shape: tuple[int, int], transposed: bool, self_loops: bool, ids: Ids
+    csr: CSR, shape: tuple[int, int], transposed: bool, self_loops: bool, with_ids: bool
 ) -> Messages:
     if csr.shape != shape:
         raise ValueError(
@@ -98,11 +96,9 @@ def _of_csr(
             csr, order = CSR(pattern.as_stored()), pattern.order
         else:
             csr, order = derived.with_self_loops.value
-    elif ids == "any":
-        csr = csr._as_stored()
     indptr, indices, own_ids, _ = csr._pattern
     t_indptr, t_indices, t_ids = csr.T._pattern[:3] if transposed else (None, None, None)
-    if order is not None and ids == "listed":
+    if order is not None and with_ids:
         own_ids, t_ids = order, None if t_ids is None else order.index_select(0, t_ids)
     return Messages(indptr, indices, own_ids, t_indptr, t_indices, t_ids)
 
@@ -139,6 +135,7 @@ def weighted_messages(
     edge_index, weight = listed(edge_index, weight)
     if weight is not None:
         weight = checked_weight(weight, edge_index)
-    ids: Ids = None if weight is None and reduce in NORMS else "listed"
+    with_ids = weight is not None or reduce not in NORMS
     shape = shape_for(edge_index, source, target, size)
-    return messages(flow, edge_index, shape, transposed=needs_gradient(source), ids=ids), weight
+    graph = messages(flow, edge_index, shape, transposed=needs_gradient(source), with_ids=with_ids)
+    return graph, weight

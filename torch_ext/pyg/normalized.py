@@ -60,7 +60,7 @@ def adjacency(
         (nodes, nodes),
         transposed=transposed,
         self_loops=self_loops,
-        ids="listed" if has_weights else None,
+        with_ids=has_weights,
     )
     norm = None if given is not None else "both" if normalize else "none"
     if not has_weights:
@@ -162,7 +162,7 @@ class CachingLayer(FusedLayer):
     def _from_cache(self: Any, edges: Tensor, weight: Tensor, nodes: int) -> Adjacency:
         if self._grouped is None:
             with _compat.outside_any_trace(edges):
-                graph = messages(self.flow, edges, (nodes, nodes), transposed=True, ids="listed")
+                graph = messages(self.flow, edges, (nodes, nodes), transposed=True, with_ids=True)
             matrix = Adjacency(graph, weight, None, weight.dtype == torch.float64)
             self._grouped = _Grouped(matrix, weight, False)
         kept: Adjacency = self._grouped.matrix

@@ -1,266 +1,263 @@
-// All of a GATConv on one set of nodes, after its linear map. The kernels give the result and the
-// first derivatives of plain tensors. All else is spelt out with the ops on entries.
-#include <ATen/OpMathType.h>
-#include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/ops/leaky_relu.h>
-#include <ATen/ops/where.h>
+// The attention ops. The randomness of dropout comes in as a seed tensor, which torch draws. So
+// they are pure, and follow generators, checkpoints and graph replays without knowing of them.
+#include <ATen/ops/empty.h>
 
-#include "binding/autograd.h"
-#include "binding/calls.h"
+#include <string>
+
 #include "binding/hand_over.h"
 #include "binding/passes.h"
 #include "binding/registration.h"
 #include "ops/attention/kernel.h"
+#include "ops/attention/spelt_out.h"
 
 namespace torch_ext::ops {
 namespace {
 
 using at::Tensor;
+using Four = std::tuple<Tensor, Tensor, Tensor, Tensor>;
+using Five = std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor>;
 
-constexpr OpChecks kCheck("_gat");
-
-// The last dimension of `att_source` is a head's width. A row of `h` is its heads, in any shape.
-struct Layer {
-  Groupings matrix;
-  Tensor h;
-  Tensor att_source;
-  Tensor att_target;
-  double negative_slope;
-
-  void check() const {
-    matrix.own.check_matrix(kCheck);
-    kCheck.features("h", h, matrix.own.indptr);
-    kCheck.row_count("h", h, matrix.own.rows(), "nodes");
-    matrix.transpose.check_transpose(kCheck, matrix.own, "h", h);
-    for (const auto& [name, att] :
-         {std::pair("att_source", &att_source), std::pair("att_target", &att_target)}) {
-      kCheck.features(name, *att, matrix.own.indptr);
-      kCheck.same_dtype(name, *att, "h", h);
-    }
-    kCheck.same_shape("att_target", att_target, "att_source", att_source);
-    c10::SymInt width = 1;
-    for (const c10::SymInt& size : h.sym_sizes().slice(1)) width *= size;
-    TORCH_EXT_REQUIRE(kCheck, holds(att_source.sym_numel().sym_eq(width)),
-                      "att_source must have as many elements as a row of h, ", width,
-                      ", got shape ", att_source.sym_sizes());
-  }
-
-  [[nodiscard]] c10::SymInt heads() const {
-    c10::SymInt count = 1;
-    for (const c10::SymInt& size : att_source.sym_sizes().slice(0, att_source.dim() - 1))
-      count *= size;
-    return count;
-  }
-
-  [[nodiscard]] AttentionArgs hand_to(TensorPass& pass, const Tensor& scores,
-                                      const Tensor& kept) const {
-    return {pass.dtype(),
-            pass.features(h),
-            pass.per_head(att_source),
-            pass.per_head(att_target),
-            negative_slope,
-            scores.mutable_data_ptr(),
-            kept.defined() ? kept.mutable_data_ptr() : nullptr};
-  }
-};
-
-struct Attended {
-  Tensor out;
-  // See AttentionArgs.
-  Tensor scores;
-  Tensor kept;
-};
-
-Attended attend(const Layer& layer, const Tensor& bias, bool for_backward) {
-  const Tensor& h = layer.h;
-  layer.check();
-  if (bias.defined()) kCheck.one_row("bias", bias, "h", h);
-  Attended result{.out = empty_rows(h.sym_size(0), h, h.scalar_type())};
-  if (h.is_meta() || h.numel() == 0) return result;
-
-  const auto exact = h.options().dtype(at::toOpMathType(h.scalar_type()));
-  const int64_t heads = layer.heads().expect_int();
-  result.scores = at::empty({AttentionArgs::kScoresPerHead * h.size(0) * heads}, exact);
-  if (for_backward) result.kept = at::empty({2 * h.numel()}, exact);
-  TensorPass pass(kCheck, layer.matrix.own, layer.matrix.own.nnz(), h, heads);
-  const Attend job{layer.hand_to(pass, result.scores, result.kept), pass.per_head(bias),
-                   result.out.mutable_data_ptr()};
-  pass.run(job, cpu::attend, TORCH_EXT_ON_GPU(launch_attend));
-  return result;
+ScoreKind parse_score(std::string_view name) {
+  const auto* found = std::ranges::find(kScoreNames, name);
+  TORCH_EXT_REQUIRE(OpChecks("_attention"), found != kScoreNames.end(),
+                    "score must be 'dot', 'gat' or 'gatv2', got '", name, "'");
+  return static_cast<ScoreKind>(found - kScoreNames.begin());
 }
 
-// Of h, att_source and att_target.
-Tensors gradients_by_kernel(const Layer& layer, const Tensor& grad, const Tensor& scores,
-                            const Tensor& kept) {
-  const Tensor& h = layer.h;
-  const int64_t nodes = h.size(0);
-  const int64_t heads = layer.heads().expect_int();
-  const Tensor of_h = empty_rows(nodes, h, h.scalar_type());
-  const Tensor of_scores = at::empty({nodes, 2 * heads}, h.options());
-  TensorPass pass(kCheck, flipped(layer.matrix, nodes).own, layer.matrix.own.nnz(), h, heads);
-  const AttendBackward job{layer.hand_to(pass, scores, kept), pass.features(grad),
-                           of_h.mutable_data_ptr(), of_scores.mutable_data_ptr()};
-  pass.run(job, cpu::attend_backward, TORCH_EXT_ON_GPU(launch_attend_backward));
-
-  // One thin matrix product pairs every head with every other. Its diagonal blocks are wanted.
-  const c10::impl::ExcludeDispatchKeyGuard exactly(c10::autocast_dispatch_keyset);
-  const int64_t width = row_width(h);
-  const int64_t head_width = width / heads;
-  const Tensor blocks = of_scores.t()
-                            .mm(h.reshape({nodes, width}))
-                            .as_strided({2, heads, head_width}, {width, 2 * width + head_width, 1})
-                            .contiguous();
-  return {of_h, blocks[0].view(layer.att_source.sizes()), blocks[1].view(layer.att_source.sizes())};
+// The arguments that three ops start with, around function(attention, the rest).
+template <auto Function, typename... More>
+auto with_attention(const Tensor& indptr, const Tensor& indices, const OptionalTensor& edge_ids,
+                    const OptionalTensor& t_indptr, const OptionalTensor& t_indices,
+                    const OptionalTensor& t_edge_ids, const Tensor& by_row, const Tensor& by_col,
+                    const Tensor& v_or_att, const OptionalTensor& bias, const OptionalTensor& edge,
+                    std::string_view score, std::optional<double> factor,
+                    const OptionalTensor& seed, double dropout, More... more) {
+  return Function(Attention{{by_row, by_col, v_or_att, tensor_of(bias), tensor_of(edge)},
+                            {{indptr, indices, tensor_of(edge_ids)},
+                             {tensor_of(t_indptr), tensor_of(t_indices), tensor_of(t_edge_ids)}},
+                            parse_score(score),
+                            factor,
+                            tensor_of(seed),
+                            dropout},
+                  more...);
 }
 
-// The layer with tensors for its entries.
-class SpeltOut {
- public:
-  explicit SpeltOut(const Layer& layer)
-      : layer_(layer),
-        own_(layer.matrix.own),
-        h_(by_head(layer.h)),
-        att_source_(as_heads(layer.att_source)),
-        att_target_(as_heads(layer.att_target)),
-        sums_(call_csr_sddmm(own_, dot(h_, att_target_), dot(h_, att_source_), "add")),
-        weights_(call_softmax(at::leaky_relu(sums_, layer.negative_slope), own_)) {}
-
-  [[nodiscard]] Tensors gradients(const Tensor& any_grad) const {
-    const Tensor grad = by_head(any_grad);
-    const Pattern transpose = call_transpose(own_, own_.rows());
-    const Tensor of_sums =
-        sloped(times_softmax_jacobian(call_csr_sddmm(own_, grad, h_, "dot"), weights_, own_));
-    const Tensor as_source = call_segment_reduce(of_sums, transpose, "sum").unsqueeze(-1);
-    const Tensor as_target = call_segment_reduce(of_sums, own_, "sum").unsqueeze(-1);
-    const Tensor of_h = call_csr_spmm(transpose, grad, weights_)
-                            .add(as_source.mul(att_source_))
-                            .add(as_target.mul(att_target_));
-    const auto of_att = [&](const Tensor& of_scores) {
-      return of_scores.mul(h_).sum(0).reshape_symint(layer_.att_source.sym_sizes());
-    };
-    return {of_h.reshape_symint(layer_.h.sym_sizes()), of_att(as_source), of_att(as_target)};
-  }
-
-  // From those of h, att_source and att_target.
-  [[nodiscard]] Tensor tangent(const Layer& tangents) const {
-    const Tensor of_h = by_head(tangents.h);
-    const auto of_scores = [&](const Tensor& att, const Tensor& of_att) {
-      return dot(of_h, att).add(dot(h_, as_heads(of_att)));
-    };
-    const Tensor of_sums = call_csr_sddmm(own_, of_scores(att_target_, tangents.att_target),
-                                          of_scores(att_source_, tangents.att_source), "add");
-    const Tensor of_weights = times_softmax_jacobian(sloped(of_sums), weights_, own_);
-    return call_csr_spmm(own_, of_h, weights_)
-        .add(call_csr_spmm(own_, h_, of_weights))
-        .reshape_symint(layer_.h.sym_sizes());
-  }
-
- private:
-  [[nodiscard]] Tensor by_head(const Tensor& rows) const {
-    return rows.reshape_symint({rows.sym_size(0), layer_.heads(), layer_.att_source.sym_size(-1)});
-  }
-  [[nodiscard]] Tensor as_heads(const Tensor& att) const {
-    return att.reshape_symint({layer_.heads(), att.sym_size(-1)});
-  }
-  static Tensor dot(const Tensor& rows, const Tensor& att) {
-    return rows.mul(att).sum(-1, false, rows.scalar_type());
-  }
-  [[nodiscard]] Tensor sloped(const Tensor& by_entry) const {
-    return at::where(sums_.gt(0), by_entry, by_entry.mul(layer_.negative_slope));
-  }
-
-  c10::impl::ExcludeDispatchKeyGuard in_one_dtype_{c10::autocast_dispatch_keyset};
-  const Layer& layer_;
-  const Pattern& own_;
-  Tensor h_;
-  Tensor att_source_;
-  Tensor att_target_;
-  Tensor sums_;
-  Tensor weights_;
-};
-
-template <auto Function>
-Tensor with_schema(const Tensor& indptr, const Tensor& indices, const OptionalTensor& t_indptr,
-                   const OptionalTensor& t_indices, const Tensor& h, const Tensor& att_source,
-                   const Tensor& att_target, const OptionalTensor& bias, double negative_slope) {
-  const Groupings matrix{{indptr, indices, Tensor()},
-                         {tensor_of(t_indptr), tensor_of(t_indices), Tensor()}};
-  return Function(Layer{matrix, h, att_source, att_target, negative_slope}, tensor_of(bias));
+template <typename Op, typename... More>
+auto pass_to(const Op& op, const Attention& all, const More&... more) {
+  const auto& [own, transpose] = all.matrix;
+  return op.call(own.indptr, own.indices, optional_of(own.ids), optional_of(transpose.indptr),
+                 optional_of(transpose.indices), optional_of(transpose.ids), all.by_row, all.by_col,
+                 all.v_or_att, optional_of(all.bias), optional_of(all.edge),
+                 kScoreNames[static_cast<size_t>(all.kind)], all.factor, optional_of(all.seed),
+                 all.dropout, more...);
 }
 
-Tensor gat(const Layer& layer, const Tensor& bias) { return attend(layer, bias, false).out; }
-
-Tensors gat_backward(const Tensors& grads, const Saved& saved) {
-  const Tensors& all = saved.tensors;
-  const Layer layer{{{all[0], all[1], Tensor()}, {all[2], all[3], Tensor()}},
-                    all[4],
-                    all[5],
-                    all[6],
-                    saved.constants[0].toDouble()};
-  const Tensor& grad = grads[0];
-  const bool by_kernel = all[8].defined() && !at::areAnyTensorSubclassLike(all) &&
-                         !at::isTensorSubclassLike(grad) &&
-                         !is_differentiated({grad, layer.h, layer.att_source, layer.att_target});
-  Tensors gradients = by_kernel ? gradients_by_kernel(layer, grad, all[7], all[8])
-                                : SpeltOut(layer).gradients(grad);
-  gradients.push_back(saved.is_wanted[3] ? grad.sum(0) : Tensor());
-  return gradients;
+Four as_tuple(const Attended& all) {
+  return {all.out, all.scores, all.summary.normalizers, all.summary.kept};
 }
 
-Tensor record_gat(const Layer& layer, const Tensor& bias) {
-  static constexpr Backward kBackward{"GatBackward", gat_backward};
-  static const auto op = find_op<decltype(with_schema<gat>)>("torch_ext::_gat");
-  const auto& [own, transpose] = layer.matrix;
-  Recording recording(kBackward, {layer.h, layer.att_source, layer.att_target, bias});
-  const auto is_plain = [](const auto&... tensors) {
-    return ((!tensors.defined() || !(at::isTensorSubclassLike(tensors) || tensors.is_neg() ||
-                                     tensors._is_zerotensor())) &&
-            ...);
-  };
-  Attended attended;
-  Tensor out = recording.outputs_of([&] {
-    if (recording.needs_backward() && is_plain(layer.h, layer.att_source, layer.att_target, bias,
-                                               layer.matrix.own.indptr, layer.matrix.own.indices)) {
-      attended = attend(layer, bias, true);
-      return attended.out;
-    }
-    return op.call(layer.matrix.own.indptr, layer.matrix.own.indices,
-                   optional_of(layer.matrix.transpose.indptr),
-                   optional_of(layer.matrix.transpose.indices), layer.h, layer.att_source,
-                   layer.att_target, optional_of(bias), layer.negative_slope);
-  });
-  if (recording.has_tangent()) {
-    const auto with = [&](auto part_of) {
-      return Layer{layer.matrix, part_of(layer.h), part_of(layer.att_source),
-                   part_of(layer.att_target), layer.negative_slope};
-    };
-    const Layer primals = with(primal_of);
-    set_tangent(out,
-                sum_of_terms(SpeltOut(primals).tangent(with(tangent_or_zeros)), tangent_of(bias)));
+Four forward(const Attention& attention, bool with_scores, bool for_backward) {
+  attention.check(OpChecks("_attention"));
+  return as_tuple(attend(attention, with_scores, for_backward));
+}
+
+Five backward(const Attention& attention, const Tensor& normalizers, const Tensor& kept,
+              const Tensor& grad, const OptionalTensor& grad_of_scores, bool of_bias,
+              bool of_edge) {
+  constexpr OpChecks kCheck("_attention_backward");
+  const Pattern& own = attention.matrix.own;
+  const Summary summary{normalizers, kept};
+  attention.check(kCheck);
+  summary.check(kCheck, attention);
+  kCheck.features("grad", grad, own.indptr);
+  kCheck.same_features("grad", grad, "the values", attention.values());
+  kCheck.row_count("grad", grad, own.rows(), "rows");
+  if (grad_of_scores) {
+    TORCH_EXT_REQUIRE(kCheck, attention.kind != ScoreKind::kGat, "'gat' takes no grad_of_scores");
+    kCheck.features("grad_of_scores", *grad_of_scores, own.indptr);
+    kCheck.shape("grad_of_scores", *grad_of_scores, attention.shape_by_head(own.nnz()));
   }
-  if (recording.needs_backward()) {
-    recording.save({own.indptr, own.indices, transpose.indptr, transpose.indices, layer.h,
-                    layer.att_source, layer.att_target, attended.scores, attended.kept},
-                   {layer.negative_slope});
-  }
+  const Wanted wanted{of_bias && attention.bias.defined(), of_edge && attention.edge.defined()};
+  const Operands of = differentiate(attention, summary, grad, tensor_of(grad_of_scores), wanted);
+  return {of.by_row, of.by_col, of.v_or_att, of.bias, of.edge};
+}
+
+constexpr auto kForward = with_attention<forward, bool, bool>;
+constexpr auto kBackward = with_attention<backward, const Tensor&, const Tensor&, const Tensor&,
+                                          const OptionalTensor&, bool, bool>;
+
+Attended call_forward(const Attention& attention, bool with_scores, bool for_backward) {
+  static const auto op =
+      find_op<std::remove_pointer_t<decltype(kForward)>>("torch_ext::_attention");
+  auto [out, scores, normalizers, kept] = pass_to(op, attention, with_scores, for_backward);
+  return {std::move(out), std::move(scores), {std::move(normalizers), std::move(kept)}};
+}
+
+// What dropout multiplies the first `count` weights by.
+Tensor dropout_factors(const Tensor& seed, c10::SymInt count, double dropout, bool in_float64) {
+  constexpr OpChecks kCheck("_dropout_factors");
+  check_dropout(kCheck, seed, dropout);
+  kCheck.not_negative("count", count);
+  Tensor out =
+      at::empty_symint({count}, seed.options().dtype(in_float64 ? at::kDouble : at::kFloat));
+  if (out.is_meta()) return out;
+  const DropoutFactors job{dtype_of(out.scalar_type()),
+                           Dropout::of(seed.const_data_ptr<int64_t>(), dropout), out.numel(),
+                           out.mutable_data_ptr()};
+  on_device_of(seed, cpu::fill_dropout_factors, TORCH_EXT_ON_GPU(launch_fill_dropout_factors), job);
   return out;
 }
 
-// The batch becomes more heads.
-bool batch_gat(BatchedCall& call) {
-  return call.varies_only_in({"h", "att_source", "att_target", "bias"}) &&
-         call.stack({"h"}, 1).stack({"att_source", "att_target", "bias"}, 0).finish(1);
+// Undefined without dropout.
+Tensor call_dropout_factors(const Attention& attention) {
+  static const auto op = find_op<decltype(dropout_factors)>("torch_ext::_dropout_factors");
+  if (attention.dropout == 0) return {};
+  const c10::SymDimVector shape = attention.shape_by_head(attention.matrix.own.nnz());
+  c10::SymInt count = 1;
+  for (const c10::SymInt& size : shape) count *= size;
+  const bool in_float64 = attention.values().scalar_type() == at::kDouble;
+  return op.call(attention.seed, count, attention.dropout, in_float64).view_symint(shape);
+}
+
+Tensors attention_backward(const Tensors& grads, const Saved& saved) {
+  const Tensors& all = saved.tensors;
+  const auto& constants = saved.constants;
+  const Attention attention{{all[0], all[1], all[2], all[3], all[4]},
+                            {{all[5], all[6], all[7]}, {all[8], all[9], all[10]}},
+                            static_cast<ScoreKind>(constants[0].toInt()),
+                            constants[1].toDouble(),
+                            all[11],
+                            constants[2].toDouble()};
+  const Tensor& values = attention.values();
+  const Tensor grad =
+      grads[0].defined()
+          ? grads[0]
+          : empty_rows(attention.matrix.own.rows(), values, values.scalar_type()).zero_();
+  const std::vector<bool>& is_wanted = saved.is_wanted;
+  const Operands of =
+      gradients_of(attention, {all[12], all[13]}, grad, constants[3].toBool() ? grads[1] : Tensor(),
+                   {is_wanted[3], is_wanted[4]});
+  return {of.by_row, of.by_col, of.v_or_att, is_wanted[3] ? of.bias : Tensor(),
+          is_wanted[4] ? of.edge : Tensor()};
+}
+
+Four record(const Attention& attention, bool with_scores, bool for_backward) {
+  static constexpr Backward kFormula{"AttentionBackward", attention_backward};
+  const auto& [by_row, by_col, v_or_att, bias, edge] = static_cast<const Operands&>(attention);
+  Recording recording(kFormula, {by_row, by_col, v_or_att, bias, edge});
+  Attended result;
+  recording.outputs_of([&] {
+    result = call_forward(attention, with_scores, for_backward);
+    return std::tuple(result.out, result.scores);
+  });
+  if (recording.has_tangent()) {
+    Attention primals = attention;
+    static_cast<Operands&>(primals) = attention.map(primal_of);
+    const auto [of_out, of_scores] = SpeltOut(primals, call_dropout_factors(attention))
+                                         .tangents(attention.map(tangent_or_zeros));
+    set_tangent(result.out, of_out.to(result.out.scalar_type()));
+    if (with_scores) set_tangent(result.scores, of_scores);
+  }
+  if (recording.needs_backward()) {
+    const auto& [own, transpose] = attention.matrix;
+    const bool is_complete = for_backward || attention.kind != ScoreKind::kGat;
+    const Summary summary = is_complete ? result.summary : Summary{};
+    recording.save(
+        {by_row, by_col, v_or_att, bias, edge, own.indptr, own.indices, own.ids, transpose.indptr,
+         transpose.indices, transpose.ids, attention.seed, summary.normalizers, summary.kept},
+        {static_cast<int64_t>(attention.kind), attention.factor_or_default(), attention.dropout,
+         with_scores});
+  }
+  return as_tuple(result);
+}
+
+// The batch becomes more heads. Not with dropout, where a head's number decides what it keeps.
+bool batch_attention(BatchedCall& call) {
+  const BatchedCall::Names floats{"by_row",      "by_col", "v_or_att", "bias",          "edge",
+                                  "normalizers", "kept",   "grad",     "grad_of_scores"};
+  if (call.argument("dropout").toDouble() > 0 || !call.varies_only_in(floats)) return false;
+  call.stack(floats, 1);
+  if (call.argument("score").toStringView() == "gatv2") call.stack({"v_or_att"}, 0);
+  return call.finish(1);
+}
+
+// The methods of CSR. The second result is the weights "before" or "after" dropout, or empty.
+std::tuple<Tensor, Tensor> method(Attention attention, std::optional<std::string_view> weights) {
+  constexpr const char* kNames[] = {"CSR.attention", "CSR.gat", "CSR.gatv2"};
+  const OpChecks check(kNames[static_cast<size_t>(attention.kind)]);
+  // Autocast mixes precisions. As in sddmm, the features take the widest of theirs.
+  const bool autocasts = is_autocasting();
+  if (autocasts && attention.kind != ScoreKind::kGat) {
+    std::vector<Tensor*> features{&attention.by_row, &attention.by_col};
+    if (attention.kind == ScoreKind::kDot) features.push_back(&attention.v_or_att);
+    if (attention.edge.defined()) features.push_back(&attention.edge);
+    at::ScalarType widest = attention.by_row.scalar_type();
+    for (const Tensor* one : features) widest = c10::promoteTypes(widest, one->scalar_type());
+    for (Tensor* one : features) *one = one->is_floating_point() ? one->to(widest) : *one;
+  }
+  attention.check(check);
+  const Attended result = call_attention(attention, weights.has_value());
+  if (!weights) return {result.out, result.scores};
+  Tensor softmax = call_softmax(result.scores, attention.matrix.own);
+  if (weights == "after" && attention.dropout > 0)
+    softmax = softmax.mul(call_dropout_factors(attention));
+  return {result.out, autocasts ? softmax : softmax.to(result.out.scalar_type())};
 }
 
 }  // namespace
 
+Attended call_attention(const Attention& attention, bool with_scores) {
+  bool requires_grad = false;
+  static_cast<void>(attention.map([&](const Tensor& one) {
+    requires_grad |= one.requires_grad();
+    return one;
+  }));
+  return call_forward(attention, with_scores, requires_grad && c10::GradMode::is_enabled());
+}
+
+Operands gradients_of(const Attention& attention, const Summary& summary, const Tensor& grad,
+                      const Tensor& grad_of_scores, Wanted wanted) {
+  static const auto op =
+      find_op<std::remove_pointer_t<decltype(kBackward)>>("torch_ext::_attention_backward");
+  const auto& [by_row, by_col, v_or_att, bias, edge] = static_cast<const Operands&>(attention);
+  // What "gat" kept does not cover a gradient of its scores. Spelt out, it is no wider than they.
+  const bool by_kernel =
+      summary.kept.defined() && (attention.kind != ScoreKind::kGat || !grad_of_scores.defined()) &&
+      !is_differentiated({grad, grad_of_scores, by_row, by_col, v_or_att, bias, edge});
+  if (!by_kernel)
+    return SpeltOut(attention, call_dropout_factors(attention)).gradients(grad, grad_of_scores);
+  Operands of;
+  std::tie(of.by_row, of.by_col, of.v_or_att, of.bias, of.edge) =
+      pass_to(op, attention, summary.normalizers, summary.kept, grad, optional_of(grad_of_scores),
+              wanted.bias, wanted.edge);
+  if (attention.kind == ScoreKind::kGatv2) of.v_or_att = of.v_or_att.sum(0);
+  return of;
+}
+
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
-  define_op<with_schema<gat>>(
+  const std::string shared =
+      "(Tensor indptr, Tensor indices, Tensor? edge_ids, Tensor? t_indptr, Tensor? t_indices, "
+      "Tensor? t_edge_ids, Tensor by_row, Tensor by_col, Tensor v_or_att, Tensor? bias, "
+      "Tensor? edge, str score, float? factor, Tensor? seed, float dropout, ";
+  define_op<kForward>(library,
+                      "_attention" + shared +
+                          "bool with_scores, bool for_backward) "
+                          "-> (Tensor out, Tensor scores, Tensor normalizers, Tensor kept)",
+                      batch_attention)
+      .autograd<with_attention<record, bool, bool>>();
+  define_op<kBackward>(
       library,
-      "_gat(Tensor indptr, Tensor indices, Tensor? t_indptr, Tensor? t_indices, Tensor h, "
-      "Tensor att_source, Tensor att_target, Tensor? bias, float negative_slope) -> Tensor",
-      batch_gat)
-      .autograd<with_schema<record_gat>>();
+      "_attention_backward" + shared +
+          "Tensor normalizers, Tensor kept, Tensor grad, Tensor? grad_of_scores, "
+          "bool of_bias, bool of_edge) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+      batch_attention)
+      .no_autograd();
+  define_op<dropout_factors>(
+      library,
+      "_dropout_factors(Tensor seed, SymInt count, float dropout, bool in_float64) -> Tensor")
+      .no_autograd();
+  define_composite<with_attention<method, std::optional<std::string_view>>>(
+      library, "_attend" + shared + "str? weights) -> (Tensor, Tensor)");
 }
 
 }  // namespace torch_ext::ops

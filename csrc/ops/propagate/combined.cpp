@@ -230,8 +230,7 @@ Tensor spmm(const Tensor& indptr, const Tensor& indices, const OptionalTensor& e
   if (!values.defined())
     return call_csr_spmm(own, activation ? x.relu() : x, values, reduce, transpose);
   // As in csr_spmm.
-  const bool autocasts = !c10::impl::tls_is_dispatch_keyset_excluded(c10::autocast_dispatch_keyset);
-  if (autocasts && values.is_floating_point()) values = values.to(x.scalar_type());
+  if (is_autocasting() && values.is_floating_point()) values = values.to(x.scalar_type());
   own.check_values(kCheck, values, x, own.nnz());
 
   const bool has_whole_rows = head_dims(values) + 1 == x.dim() && values.dim() == x.dim();

@@ -75,8 +75,7 @@ struct ScaledSum : Sum<T> {
     sum *= scale.of<Accumulator<T>>(Pack<int64_t, 1>{place.row}).at[0];
     return bias == nullptr ? sum : sum + load_read_only(bias + place.feature);
   }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, NoHead /*head*/,
-                                               Place place) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, Place place) const {
     return static_cast<T>(total(sum, place));
   }
 };
@@ -97,8 +96,7 @@ struct SumWithOwnRow : ScaledSum<T> {
         own(static_cast<const T*>(any_own)),
         width(pass.width) {}
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, NoHead /*head*/,
-                                               Place place) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, Place place) const {
     sum = this->total(sum, place);
     if (eps == nullptr) return static_cast<T>(sum);
     const Accumulator<T> extra = load_read_only(eps);

@@ -1,7 +1,6 @@
 // A whole SAGE layer: a linear map of the neighbours' sum, plus one of the node's own row. In plain
 // eager code it is one node of the backward graph in place of six, and the second product of each
 // pass adds into the first.
-#include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/linear.h>
 
@@ -35,16 +34,6 @@ Tensors maps_backward(const Tensors& grads, const Saved& saved) {
   return of;
 }
 
-// Whether nothing traces, transforms or casts the steps, or watches what they save. A checkpoint
-// pairs saved tensors by their order, so its second run must save what the plain ops do.
-bool are_plain(Recording::TensorRefs tensors) {
-  if (at::SavedTensorDefaultHooks::get_hooks()) return false;
-  const bool autocasts = !c10::impl::tls_is_dispatch_keyset_excluded(c10::autocast_dispatch_keyset);
-  return !autocasts && std::ranges::none_of(tensors, [](const Tensor& tensor) {
-    return tensor.defined() && (at::isTensorSubclassLike(tensor) || tangent_of(tensor).defined());
-  });
-}
-
 Tensor propagate_with_maps(const Tensor& indptr, const Tensor& indices,
                            const OptionalTensor& t_indptr, const OptionalTensor& t_indices,
                            const Tensor& x, std::string_view norm, const Tensor& weight,
@@ -52,7 +41,8 @@ Tensor propagate_with_maps(const Tensor& indptr, const Tensor& indices,
   const Groupings matrix{{indptr, indices, Tensor()},
                          {tensor_of(t_indptr), tensor_of(t_indices), Tensor()}};
   const Tensor bias = tensor_of(any_bias);
-  if (x.dim() != 2 || !are_plain({indptr, indices, x, weight, bias, own_weight})) {
+  if (x.dim() != 2 || is_autocasting() ||
+      !are_plain({indptr, indices, x, weight, bias, own_weight})) {
     return at::linear(call_propagate(matrix, x, norm), weight, any_bias)
         .add(at::linear(x, own_weight));
   }

@@ -75,8 +75,7 @@ struct ExtremeWithPosition : Winner<T> {
   int64_t width;
   int64_t count;
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(typename Winner<T>::State best, NoHead /*head*/,
-                                               Place place) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(typename Winner<T>::State best, Place place) const {
     const bool is_empty = best.id == kNoEntry;
     positions[place.row * width + place.feature] = is_empty ? count : best.id;
     return static_cast<T>(is_empty ? 0 : this->sign * best.term);

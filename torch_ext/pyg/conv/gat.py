@@ -6,10 +6,11 @@ from torch.nn import functional
 from torch_geometric import nn
 
 from torch_ext._library import ops
-from torch_ext._ops.segment import segment_softmax
-from torch_ext.pyg.fallback import FusedLayer, fused_reduction, is_sparse, own_methods
+from torch_ext.pyg import attention
+from torch_ext.pyg.attention import AttentionGraph
+from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, shape_for, size_for_pyg
-from torch_ext.pyg.messages import Messages, messages
+from torch_ext.pyg.linear import is_plain
 
 _METHODS = own_methods(nn.GATConv)
 
@@ -25,14 +26,8 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
     ) -> Any:
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = disputed_size(edge_index, x, size)
-        # PyG 2.6 returns the weights for False too.
-        if return_attention_weights is not None:
-            obstacle = "the attention weights are returned"
-        elif edge_attr is not None and self.edge_dim is not None:
-            obstacle = "the edges have features"
-        elif is_sparse(edge_index):
-            obstacle = "the graph is a sparse tensor"
-        if fused_reduction(self, _METHODS, edge_index, x, obstacle, ("sum",)) is None:
+        reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
+        if reduce is None:
             # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
             # propagate_type: (x: OptPairTensor, alpha: Tensor)
             size = size_for_pyg(edge_index, size)
@@ -40,59 +35,63 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
                 x, for_pyg(edge_index), edge_attr, size, return_attention_weights
             )
 
-        shape = shape_for(edge_index, source, target, size, self.add_self_loops)
-        is_one_op = (
-            target is source and self.lin is not None and not (self.training and self.dropout)
-        )
-        graph = messages(
-            self.flow,
+        with_weights = attention.asks_for_weights(return_attention_weights)
+        graph = attention.attention_graph(
+            self,
             edge_index,
-            shape,
-            transposed=torch.is_grad_enabled(),
+            None if self.lin_edge is None else edge_attr,
+            shape_for(edge_index, source, target, size, self.add_self_loops),
             self_loops=self.add_self_loops,
-            ids=None if is_one_op else "any",
+            with_weights=with_weights,
         )
         bias = self.bias
-        if is_one_op:
+        is_one_op = target is source and self.lin is not None and reduce == "sum"
+        if is_one_op and graph.edge_attr is None and not with_weights:
             h = self.lin(source)
             is_inside = self.concat and bias is not None and bias.dtype == h.dtype
-            attention = self.att_src, self.att_dst
-            if attention[0].dtype != h.dtype:
-                attention = attention[0].to(h.dtype), attention[1].to(h.dtype)
+            parameters = self.att_src, self.att_dst, bias if is_inside else None
             out = ops._gat.default(
-                *graph.without_ids(),
-                h,
-                *attention,
-                bias if is_inside else None,
-                self.negative_slope,
+                *graph.messages, h, *parameters, self.negative_slope, *graph.dropout
             )
-            bias = None if is_inside else bias
-        else:
-            out = self._attended(graph, source, target).flatten(1)
-        if not self.concat:
-            out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
-        if self.res is not None and target is not None:
-            out = out + self.res(target)
-        return out if bias is None else out + bias
+            if not self.concat:
+                out = self._by_head(out).mean(1)
+            return attention.with_residual_and_bias(self, out, target, None if is_inside else bias)
 
-    def _attended(self, graph: Messages, source: Tensor, target: Tensor | None) -> Tensor:
-        """With a weight for each edge, which dropout and two sets of nodes need."""
+        out, weights = self._attended(graph, source, target, with_weights)
+        out = attention.merged_heads(self, graph.reduced(out, reduce))
+        out = attention.with_residual_and_bias(self, out, target, bias)
+        return (out, graph.with_edges(weights)) if with_weights else out
+
+    def _attended(
+        self, graph: AttentionGraph, source: Tensor, target: Tensor | None, with_weights: bool
+    ) -> tuple[Tensor, Tensor]:
         values = (self.lin_src if self.lin is None else self.lin)(source)
         of_source = self._score(values, self.att_src)
         if target is None:
-            of_target = of_source.new_zeros(graph.indptr.shape[0] - 1, self.heads)
+            of_target = of_source.new_zeros(graph.messages.indptr.shape[0] - 1, self.heads)
         elif self.lin is None:
             of_target = self._score(self.lin_dst(target), self.att_dst)
         else:
             of_target = self._score(values if target is source else self.lin(target), self.att_dst)
-        scores = functional.leaky_relu(
-            graph.sddmm(of_target, of_source, "add"), self.negative_slope
+        of_edges = None if graph.edge_attr is None else self._score_edges(graph.edge_attr)
+        results: tuple[Tensor, Tensor] = ops._attend.default(
+            *graph.messages,
+            *(of_target, of_source, self._by_head(values), of_edges, None),
+            *("gat", self.negative_slope, *graph.dropout, "after" if with_weights else None),
         )
-        weights = segment_softmax(scores, graph.indptr, edge_ids=graph.ids)
-        weights = functional.dropout(weights, self.dropout, self.training)
-        return graph.spmm(values.unflatten(1, (self.heads, self.out_channels)), weights)
+        return results
 
-    def _score(self, features: Tensor, attention: Tensor) -> Tensor:
+    def _by_head(self, features: Tensor) -> Tensor:
+        return features.unflatten(1, (self.heads, self.out_channels))
+
+    def _score(self, features: Tensor, vectors: Tensor) -> Tensor:
         """Each head's dot product, as one thin matrix product that reads the features once."""
-        heads = torch.eye(self.heads, dtype=attention.dtype, device=attention.device)
-        return functional.linear(features, (heads[:, :, None] * attention).flatten(1))
+        heads = torch.eye(self.heads, dtype=vectors.dtype, device=vectors.device)
+        return functional.linear(features, (heads[:, :, None] * vectors).flatten(1))
+
+    def _score_edges(self, edge_attr: Tensor) -> Tensor:
+        if not is_plain(self.lin_edge) or self.lin_edge.bias is not None:
+            return self._score(self.lin_edge(edge_attr).flatten(1), self.att_edge)
+        # The two maps as one, so that no edge gets a whole row of features.
+        weight = self._score(self.lin_edge.weight.T, self.att_edge)
+        return (edge_attr @ weight).flatten(1)

@@ -31,7 +31,7 @@ class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
         edge_index, _ = listed(edge_index)
         shape = shape_for(edge_index, source, target, size)
         graph = messages(
-            self.flow, edge_index, shape, transposed=torch.is_grad_enabled(), ids="listed"
+            self.flow, edge_index, shape, transposed=torch.is_grad_enabled(), with_ids=True
         )
         values = edge_attr if self.lin is None else self.lin(edge_attr)
         expected = (edge_count(edge_index), source.shape[1])

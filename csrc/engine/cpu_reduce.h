@@ -1,0 +1,128 @@
+// One span of the reduce pass on a CPU.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "engine/cpu_reader.h"
+#include "engine/cuts.h"
+
+namespace torch_ext::ops::cpu {
+
+template <typename Message>
+void emit([[maybe_unused]] const Message& message, [[maybe_unused]] const auto& entry,
+          [[maybe_unused]] const auto& loaded) {
+  if constexpr (Emits<Message>) {
+    if (message.per_entry != nullptr) entry.store(message.per_entry, message.emit(entry, loaded));
+  }
+  if constexpr (EmitsHead<Message>) {
+    if (message.per_head != nullptr) message.per_head[entry.cell()] = message.emit_head(loaded);
+  }
+}
+
+template <typename Message, typename Reducer>
+void fold(const Reader<Message>& reader, const Reducer reducer, int64_t row, const Range& piece,
+          Partial<Reducer>* __restrict cells) {
+  const Message& message = reader.message;
+  // `own` are the cells of the entry's head.
+  const auto add = [&](const auto& entry, Partial<Reducer>* __restrict own) {
+    const auto loaded = message.load(entry);
+    emit(message, entry, loaded);
+    const auto terms = message.terms(entry, loaded);
+    for (int f = 0; f < entry.shape.head_width; ++f) {
+      own[f].at[0] = Reducer::merge(own[f].at[0], reducer.lift(terms(f), entry.id()));
+    }
+  };
+  auto only = Partial<Reducer>::identity();
+  if (reader.shape.width == 1) {
+    reader.template for_each<Rows::kOneFeature>(row, piece,
+                                                [&](const auto& entry) { add(entry, &only); });
+    *cells = only;
+    return;
+  }
+  std::fill_n(cells, reader.shape.width, only);
+  const auto add_to_head = [&](const auto& entry) {
+    add(entry, cells + entry.head * entry.shape.head_width);
+  };
+  if (reader.shape.heads == 1) {
+    reader.template for_each<Rows::kOneHead>(row, piece, add_to_head);
+  } else {
+    reader.template for_each<Rows::kAny>(row, piece, add_to_head);
+  }
+}
+
+template <typename Message, typename Reducer>
+void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t index) {
+  const Reader<Message> reader(message, args.pass);
+  const Reducer reducer = args.reducer;
+  const Offsets& offsets = reader.entries.offsets;
+  const int64_t width = reader.shape.width;
+  const Span span = find_span(reader.entries, index);
+  args.first_rows[index] = reader.entries.first_row(span);
+  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
+  // Free until the last row needs it.
+  Partial<Reducer>* tail = args.tail(index);
+  for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
+    const Range range = row < offsets.rows ? offsets.of(row) : Range{};
+    fold(reader, reducer, row, piece_of(range, span), row == cut_row ? args.opening(index) : tail);
+    if (row == cut_row || row == span.end.row) continue;
+    auto* out = args.out + row * width;
+    if (range.size() == 0) {
+      for (int64_t f = 0; f < width; ++f)
+        out[f] = Partial<Reducer>::of_empty_row(reducer, {row, f});
+    } else {
+      for (int64_t f = 0; f < width; ++f)
+        out[f] = tail[f].finish(reducer, 0, {row, f}, range.size());
+    }
+  }
+}
+
+// A row's Heads are kept apart from its States, so that loops over features vectorise.
+template <typename Message, ByHead Reducer>
+void reduce_span(const Reduce<Reducer>& args, const Message& any_message, int64_t index) {
+  using State = typename Reducer::State;
+  const Reader<Message> reader(any_message, args.pass);
+  const Message& message = reader.message;
+  const Reducer reducer = args.reducer;
+  const Offsets& offsets = reader.entries.offsets;
+  const int head_width = reader.shape.head_width;
+  std::vector<HeadOf<Reducer>> heads(reader.shape.heads);
+  std::vector<State> states(reader.shape.width);
+
+  const auto add = [&](const auto& entry) {
+    const auto loaded = message.load(entry);
+    typename Message::Sum sum{};
+    if constexpr (SumsOverHead<Message>)
+      sum = sum_of<decltype(sum)>(head_width, message.products(loaded));
+    const auto weighed = message.weigh(entry, loaded, sum);
+    emit(message, entry, weighed);
+    HeadOf<Reducer> head = message.head(weighed);
+    const auto merge = Reducer::meet(heads[entry.head], head);
+    heads[entry.head] = head;
+    const auto terms = message.terms(entry, weighed);
+    State* __restrict own = &states[entry.head * head_width];
+    for (int f = 0; f < head_width; ++f) own[f] = merge(own[f], terms(f));
+  };
+
+  const Span span = find_span(reader.entries, index);
+  args.first_rows[index] = reader.entries.first_row(span);
+  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
+  for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
+    std::ranges::fill(heads, Reducer::no_head());
+    std::ranges::fill(states, Reducer::identity());
+    const Range range = row < offsets.rows ? offsets.of(row) : Range{};
+    reader.template for_each<Rows::kAny>(row, piece_of(range, span), add);
+    if (row == cut_row || row == span.end.row) {
+      Partial<Reducer>* cells = row == cut_row ? args.opening(index) : args.tail(index);
+      for (size_t f = 0; f < states.size(); ++f) cells[f] = {heads[f / head_width], {states[f]}};
+      continue;
+    }
+    for (uint32_t head = 0; head < heads.size(); ++head) {
+      const uint32_t first = head * head_width;
+      reducer.write(heads[head], &states[first], HeadPart<0>{args.pass, row, head, first});
+    }
+  }
+}
+
+}  // namespace torch_ext::ops::cpu

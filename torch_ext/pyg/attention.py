@@ -1,0 +1,119 @@
+"""What the three attention layers share: their graph, its self loops, and the returned weights."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch_geometric
+from torch import Tensor
+from torch_geometric import utils
+from torch_geometric.utils.loop import compute_loop_attr
+from torch_geometric.utils.sparse import set_sparse_value
+
+from torch_ext._ops.seeds import draw_seed
+from torch_ext.pyg import functions
+from torch_ext.pyg.fallback import is_sparse
+from torch_ext.pyg.graphs import edge_count, for_pyg, listed
+from torch_ext.pyg.messages import Messages, messages
+
+REDUCTIONS = ("sum", "mean")
+_FALSE_RETURNS_WEIGHTS = torch_geometric.__version__.startswith(("2.6.", "2.7."))
+
+
+def asks_for_weights(flag: bool | None) -> bool:
+    """As the installed GATConv and GATv2Conv read `return_attention_weights`."""
+    return isinstance(flag, bool) if _FALSE_RETURNS_WEIGHTS else bool(flag)
+
+
+class AttentionGraph(NamedTuple):
+    messages: Messages
+    # With a row for each new loop, after those of the edges.
+    edge_attr: Tensor | None
+    # The arguments `seed` and `dropout` of an op.
+    dropout: tuple[Tensor | None, float]
+    edge_index: Any
+    new_loops: int | None
+
+    def reduced(self, sums: Tensor, reduce: str) -> Tensor:
+        if reduce == "sum":
+            return sums
+        lengths = self.messages.indptr.diff().clamp(min=1).view(-1, *[1] * (sums.dim() - 1))
+        # Not in half precision, which cannot hold a length.
+        return (sums / lengths.to(torch.promote_types(sums.dtype, torch.float32))).to(sums.dtype)
+
+    def with_edges(self, weights: Tensor) -> tuple[Any, Tensor]:
+        """As PyG returns them. Dropping the old self loops waits for the GPU, as it does there."""
+        edges = for_pyg(self.edge_index)
+        if is_sparse(edges):
+            return set_sparse_value(edges, weights), weights
+        if self.new_loops is None:
+            return edges, weights
+        of_edges, of_loops = weights.split([edge_count(edges), self.new_loops])
+        edges, of_edges = utils.remove_self_loops(edges, of_edges)
+        edges, _ = utils.add_self_loops(edges, num_nodes=self.new_loops)
+        return edges, torch.cat([of_edges, of_loops])
+
+
+def _loop_attr(edge_index: Any, edge_attr: Tensor, loops: int, fill_value: Any) -> Tensor:
+    if not isinstance(fill_value, str):
+        filled: Tensor = compute_loop_attr(edge_index, edge_attr, loops, False, fill_value)
+        return filled
+    source, target = functions.plain(for_pyg(edge_index))
+    # The old loops go to a spare row, since dropping them would wait for the GPU.
+    index = torch.where(source == target, loops, target).clamp(max=loops)
+    return functions.scatter(utils.scatter, edge_attr, index, 0, loops + 1, fill_value)[:-1]
+
+
+def _checked_attr(edge_attr: Tensor, edges: int) -> Tensor:
+    if edge_attr.dim() == 0 or edge_attr.shape[0] not in (edges, 1):
+        raise ValueError(
+            f"edge_attr must have a row for each of the {edges} edges, got shape "
+            f"{list(edge_attr.shape)}"
+        )
+    matrix = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+    # As in PyG, one row serves all the edges.
+    return matrix.expand(edges, *matrix.shape[1:])
+
+
+def attention_graph(
+    layer: Any,
+    edge_index: Any,
+    edge_attr: Tensor | None,
+    shape: tuple[int, int],
+    *,
+    self_loops: bool,
+    with_weights: bool,
+) -> AttentionGraph:
+    if self_loops and is_sparse(edge_index):
+        # The weights that a layer returns are in the order of this new matrix.
+        edge_index, _ = utils.add_self_loops(*utils.remove_self_loops(edge_index, edge_attr))
+        self_loops = False
+    edges, _ = listed(edge_index)
+    new_loops = torch.sym_min(*shape) if self_loops else None
+    dropout = float(layer.dropout) if layer.training else 0.0
+    needs_order = with_weights or edge_attr is not None
+    graph = messages(
+        layer.flow,
+        edges,
+        shape,
+        transposed=torch.is_grad_enabled(),
+        self_loops=self_loops,
+        # With dropout too, so that a seed drops the same edges in every form of a graph.
+        with_ids=needs_order or dropout != 0,
+    )
+    if edge_attr is not None:
+        edge_attr = _checked_attr(edge_attr, edge_count(edges))
+        if new_loops is not None:
+            of_loops = _loop_attr(edges, edge_attr, new_loops, layer.fill_value)
+            edge_attr = torch.cat([edge_attr, of_loops])
+    seed = draw_seed(1, graph.indptr.device) if dropout else None
+    return AttentionGraph(graph, edge_attr, (seed, dropout), edge_index, new_loops)
+
+
+def merged_heads(layer: Any, out: Tensor) -> Tensor:
+    return out.flatten(1) if layer.concat else out.mean(1)
+
+
+def with_residual_and_bias(layer: Any, out: Tensor, target: Tensor | None, bias: Any) -> Tensor:
+    if layer.res is not None and target is not None:
+        out = out + layer.res(target)
+    return out if bias is None else out + bias

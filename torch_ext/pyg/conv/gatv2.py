@@ -1,0 +1,52 @@
+from typing import Any
+
+from torch import Tensor
+from torch_geometric import nn
+
+from torch_ext._library import ops
+from torch_ext.pyg import attention
+from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
+from torch_ext.pyg.graphs import for_pyg, shape_for
+
+_METHODS = own_methods(nn.GATv2Conv)
+
+
+class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        source, target = (x, x) if isinstance(x, Tensor) else x
+        is_refused = target is None or (edge_attr is not None and self.lin_edge is None)
+        obstacle = "PyG refuses the arguments" if is_refused else None
+        reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
+        if reduce is None:
+            # edge_updater_type: (x: PairTensor, edge_attr: OptTensor)
+            # propagate_type: (x: PairTensor, alpha: Tensor)
+            return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
+
+        with_weights = attention.asks_for_weights(return_attention_weights)
+        graph = attention.attention_graph(
+            self,
+            edge_index,
+            edge_attr,
+            shape_for(edge_index, source, target, None),
+            self_loops=self.add_self_loops,
+            with_weights=with_weights,
+        )
+        heads = (-1, self.heads, self.out_channels)
+        x_col = self.lin_l(source).view(heads)
+        is_shared = self.share_weights and isinstance(x, Tensor)
+        x_row = x_col if is_shared else self.lin_r(target).view(heads)
+        edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
+        out, weights = ops._attend.default(
+            *graph.messages,
+            *(x_row, x_col, self.att.squeeze(0), None, edge),
+            *("gatv2", self.negative_slope, *graph.dropout, "after" if with_weights else None),
+        )
+        out = attention.merged_heads(self, graph.reduced(out, reduce))
+        out = attention.with_residual_and_bias(self, out, target, self.bias)
+        return (out, graph.with_edges(weights)) if with_weights else out

@@ -1,0 +1,60 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn
+
+from torch_ext._library import ops
+from torch_ext.pyg import attention
+from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
+from torch_ext.pyg.graphs import for_pyg, shape_for
+
+_METHODS = own_methods(nn.TransformerConv)
+
+
+class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        source, target = (x, x) if isinstance(x, Tensor) else x
+        obstacle = None
+        if (edge_attr is None) != (self.lin_edge is None):
+            obstacle = "only one of edge_attr and edge_dim is given"
+        reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
+        if reduce is None:
+            # propagate_type: (query: Tensor, key: Tensor, value: Tensor, edge_attr: OptTensor)
+            return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
+
+        heads = (-1, self.heads, self.out_channels)
+        q = self.lin_query(target).view(heads)
+        k, v = self.lin_key(source).view(heads), self.lin_value(source).view(heads)
+        # PyG returns the weights for False too.
+        with_weights = isinstance(return_attention_weights, bool)
+        graph = attention.attention_graph(
+            self,
+            edge_index,
+            edge_attr,
+            shape_for(edge_index, source, target, None),
+            self_loops=False,
+            with_weights=with_weights,
+        )
+        edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
+        out, weights = ops._attend.default(
+            *graph.messages,
+            *(q, k, v, None, edge),
+            *("dot", None, *graph.dropout, "before" if with_weights else None),
+        )
+        out = attention.merged_heads(self, graph.reduced(out, reduce))
+        if self.root_weight:
+            out = self._with_own_row(out, self.lin_skip(target))
+        return (out, (for_pyg(edge_index), weights)) if with_weights else out
+
+    def _with_own_row(self, out: Tensor, own: Tensor) -> Tensor:
+        if self.lin_beta is None:
+            return out + own
+        gate: Tensor = self.lin_beta(torch.cat([out, own, out - own], dim=-1)).sigmoid()
+        return gate * own + (1 - gate) * out
