@@ -8,6 +8,7 @@ import torch
 
 import torch_ext
 from benchmarks import report
+from benchmarks.attention import attention_cases, attention_layer_cases
 from benchmarks.changing import changing_cases
 from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
@@ -36,6 +37,8 @@ SUITES = {
     "spmm": spmm_cases,
     "sddmm": sddmm_cases,
     "layers": layer_cases,
+    "attention": attention_cases,
+    "attention_layers": attention_layer_cases,
     "scatter": scatter_cases,
     "changing": changing_cases,
     "host": host_cases,

@@ -36,6 +36,9 @@ class Case:
     weighs_peers: bool = False
     # Times one run in µs, in place of the harness's own clocks.
     clock: Callable[[Any], float] | None = None
+    # Likewise for its memory in bytes, and a target for ours.
+    scale: Callable[[Any], int] | None = None
+    most_memory: float | None = None
 
 
 @dataclass
@@ -48,12 +51,15 @@ class Result:
     scratch_bytes: int | None
     targets: dict[str, float]
     peers_scratch_bytes: dict[str, int | None]
+    most_memory: float | None = None
 
     def speedup(self, peer: str = "fastest") -> float:
         times = {"fastest": min(self.peers_us.values()), **self.peers_us}
         return times[peer] / self.ours_us
 
     def misses(self) -> bool:
+        if self.most_memory is not None and (self.scratch_bytes or 0) > self.most_memory:
+            return True
         return any(self.speedup(peer) < target for peer, target in self.targets.items())
 
 
@@ -97,7 +103,7 @@ class Harness:
         ours = times.pop("torch_ext")
         share = case.bytes_moved / ours / self.copy_bytes_per_us if case.bytes_moved else None
         weighed = {
-            name: self._scratch(run) for name, run in case.peers.items() if case.weighs_peers
+            name: self._scratch(case, run) for name, run in case.peers.items() if case.weighs_peers
         }
         return Result(
             case.group,
@@ -105,9 +111,10 @@ class Harness:
             ours,
             times,
             share,
-            self._scratch(case.ours),
+            self._scratch(case, case.ours),
             case.targets,
             weighed,
+            case.most_memory,
         )
 
     def _check(self, case: Case, name: str, run: Run) -> None:
@@ -128,9 +135,11 @@ class Harness:
         same = close if case.tolerance else torch.eq
         return result.shape == case.expected.shape and bool(same(result, case.expected).all())
 
-    def _scratch(self, run: Run) -> int | None:
+    def _scratch(self, case: Case, run: Run) -> int | None:
         if self.device.type != "cuda":
             return None
+        if case.scale is not None:
+            return case.scale(run)
         torch.cuda.reset_peak_memory_stats()
         result = run()
         scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()

@@ -15,12 +15,6 @@ from benchmarks.peers import Setting, has_package
 WIDTH = 128
 LAYERS: list[tuple[str, str, dict[str, Any], bool]] = [
     ("GCNConv", "no normalisation", {"out_channels": WIDTH, "normalize": False}, True),
-    (
-        "GATConv",
-        "4 heads, no self loops",
-        {"out_channels": 32, "heads": 4, "add_self_loops": False},
-        True,
-    ),
     ("GCNConv", "defaults", {"out_channels": WIDTH}, False),
     ("SAGEConv", "defaults", {"out_channels": WIDTH}, False),
 ]
@@ -57,7 +51,6 @@ def layer_cases(setting: Setting) -> Iterator[Case]:
             expected = peers["eager"]()
 
             def is_close(result: Tensor, expected: Tensor = expected) -> bool:
-                # In norm, since rounding decides a few scores at the kink of GAT's leaky ReLU.
                 return bool((result - expected).norm() < 1e-3 * expected.norm())
 
             targets = setting.targets({"compiled": 2.5} if has_target and name == "rmat" else {})

@@ -54,6 +54,8 @@ def table_row(result: Result) -> str:
         else f"{target:.3g} of {peer} ({result.speedup(peer):.2f})"
         for peer, target in result.targets.items()
     ]
+    if result.most_memory is not None:
+        targets.append(f"{result.most_memory / 2**20:,.0f} MiB")
     cells = [
         result.group,
         result.name,

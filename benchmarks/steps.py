@@ -19,12 +19,12 @@ Step = Callable[[], Tensor]
 WIDTH = 128
 
 
-def make_layer(kind: str, depth_of_mlp: int = 2) -> Any:
+def make_layer(kind: str, depth_of_mlp: int = 2, heads: tuple[int, int] = (4, WIDTH // 4)) -> Any:
     if kind in ("GIN", "GINE"):
         mlp = [Linear(WIDTH, WIDTH), ReLU(), Linear(WIDTH, WIDTH)]
         return getattr(nn, f"{kind}Conv")(Sequential(*mlp[: 2 * depth_of_mlp - 1]))
-    if kind == "GAT":
-        return nn.GATConv(WIDTH, WIDTH // 4, heads=4)
+    if kind in ("GAT", "GATv2", "Transformer"):
+        return getattr(nn, f"{kind}Conv")(WIDTH, heads[1], heads=heads[0])
     return getattr(nn, f"{kind}Conv")(WIDTH, WIDTH)
 
 
@@ -44,6 +44,21 @@ def layer_step(kind: str, graph: str, setting: Setting, variant: str) -> Step:
     wanted = [tensor.requires_grad_() for tensor in [x, *of_edges, *layer.parameters()]]
     layer = prepared(layer, variant, dynamic=False)
     return lambda: torch.autograd.grad(layer(x, edges, *of_edges), wanted, grad)[0][:1000]
+
+
+def attention_step(kind: str, heads: tuple[int, int], setting: Setting, variant: str) -> Step:
+    """The same on rmat, with this many heads of this width. Ours is given a CSR."""
+    graph, nodes = edge_list("rmat", setting)
+    layer = make_layer(kind, heads=heads).to(setting.device)
+    x, grad = (torch.randn(nodes, n, device=setting.device) for n in (WIDTH, heads[0] * heads[1]))
+    wanted = [x.requires_grad_(), *layer.parameters()]
+    layer = prepared(layer, variant, dynamic=False)
+    if variant == "ours":
+        graph = importlib.import_module("torch_ext.pyg").to_csr(graph, nodes)
+    else:
+        # Sorted by target, as a CSR is.
+        graph = graph[:, (graph[1] * nodes + graph[0]).argsort()]
+    return lambda: torch.autograd.grad(layer(x, graph), wanted, grad)[0][:1000]
 
 
 def molecule(with_bond_features: bool) -> Any:

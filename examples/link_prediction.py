@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph
+from metrics import area_under_curve
 from options import add_run_options, chosen_device, parsed, positive_int, writable_file
 from torch import Tensor, distributed, nn
 from torch.nn import functional
@@ -161,13 +162,6 @@ def train(model: nn.Module, links: Links, epochs: int, batch_size: int) -> int:
             optimizer.step(loss)
         progress.set_postfix(loss=f"{loss.item():.3f}")
     return int(optimizer.skipped)
-
-
-def area_under_curve(positive: Tensor, negative: Tensor) -> float:
-    """The chance that a positive outscores a negative, with a tie counting half."""
-    negative = negative.sort().values
-    ranks = torch_ext.lower_bound(negative, positive) + torch_ext.upper_bound(negative, positive)
-    return float(ranks.double().mean()) / (2 * len(negative))
 
 
 @torch.no_grad()

@@ -1,36 +1,20 @@
-"""Classifies a graph's nodes with a GCN or a GAT, in the settings that their papers give for Cora.
-
-GCN: Kipf and Welling, 2017. GAT: Velickovic et al., 2018. The layers are written on CSR alone.
-"""
+"""Classifies a graph's nodes, and reports the test accuracy, or for two classes the ROC AUC."""
 
 import argparse
 import copy
 import math
 import sys
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from graph_data import GraphError, LabelledGraph, generate_topics, read_labelled_graph
+from metrics import area_under_curve
+from node_models import MODELS, Model, Problem
 from options import add_run_options, chosen_device, parsed, positive_int, writable_file
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
+from tqdm import trange
 
 from torch_ext import CSR
-
-
-@dataclass(frozen=True)
-class Problem:
-    graph: CSR
-    edge_weight: Tensor  # normalised by the degrees of both ends
-    features: CSR
-    feature_values: Tensor  # normalised by row
-    label: Tensor
-    splits: list[Tensor]
-
-    def project(self, weight: Tensor, dropout: float) -> Tensor:
-        """features @ weight, with dropout on the features."""
-        return self.features.spmm(weight, functional.dropout(self.feature_values, dropout))
 
 
 def prepare(data: LabelledGraph, device: torch.device) -> Problem:
@@ -53,65 +37,8 @@ def prepare(data: LabelledGraph, device: torch.device) -> Problem:
     )
 
 
-def glorot(rows: int, cols: int) -> nn.Parameter:
-    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, cols)))
-
-
-class GCN(nn.Module):
-    epochs, patience = 200, None
-
-    def __init__(self, features: int, classes: int) -> None:
-        super().__init__()
-        self.first, self.second = glorot(features, 16), glorot(16, classes)
-
-    def optimizer(self) -> torch.optim.Adam:
-        groups: list[dict[str, Any]] = [
-            {"params": [self.first], "weight_decay": 5e-4},
-            {"params": [self.second]},
-        ]
-        return torch.optim.Adam(groups, lr=0.01)
-
-    def forward(self, problem: Problem) -> Tensor:
-        dropout = 0.5 * self.training
-        hidden = problem.graph.spmm(problem.project(self.first, dropout), problem.edge_weight)
-        hidden = functional.dropout(hidden.relu(), dropout)
-        return problem.graph.spmm(hidden @ self.second, problem.edge_weight)
-
-
-class Attention(nn.Module):
-    def __init__(self, heads: int, width: int) -> None:
-        super().__init__()
-        self.of_target, self.of_source = glorot(heads, width), glorot(heads, width)
-        self.bias = nn.Parameter(torch.zeros(heads * width))
-
-    def forward(self, graph: CSR, x: Tensor, dropout: float) -> Tensor:
-        x = x.unflatten(1, self.of_source.shape)
-        scores = graph.sddmm((x * self.of_target).sum(2), (x * self.of_source).sum(2), "add")
-        attention = functional.dropout(graph.softmax(functional.leaky_relu(scores, 0.2)), dropout)
-        return graph.spmm(functional.dropout(x, dropout), attention).flatten(1) + self.bias
-
-
-class GAT(nn.Module):
-    epochs, patience = 2000, 100
-
-    def __init__(self, features: int, classes: int) -> None:
-        super().__init__()
-        self.first, self.second = glorot(features, 64), glorot(64, classes)
-        self.first_attention, self.second_attention = Attention(8, 8), Attention(1, classes)
-
-    def optimizer(self) -> torch.optim.Adam:
-        return torch.optim.Adam(self.parameters(), lr=0.005, weight_decay=5e-4)
-
-    def forward(self, problem: Problem) -> Tensor:
-        dropout = 0.6 * self.training
-        hidden = self.first_attention(problem.graph, problem.project(self.first, dropout), dropout)
-        hidden = functional.dropout(functional.elu(hidden), dropout)
-        logits: Tensor = self.second_attention(problem.graph, hidden @ self.second, dropout)
-        return logits
-
-
-def train(model: GCN | GAT, problem: Problem, epochs: int, amp: bool) -> float:
-    """Returns the test accuracy: at the lowest validation loss if the model has a patience."""
+def train(model: Model, problem: Problem, epochs: int, amp: bool) -> Tensor:
+    """Returns the test logits: at the lowest validation loss if the model has a patience."""
     training, validation, test = problem.splits
 
     def logits(is_training: bool) -> Tensor:
@@ -125,7 +52,7 @@ def train(model: GCN | GAT, problem: Problem, epochs: int, amp: bool) -> float:
 
     optimizer = model.optimizer()
     best_loss, best_epoch, best_weights = math.inf, 0, model.state_dict()
-    for epoch in range(epochs):
+    for epoch in trange(epochs, unit="epoch", leave=False, disable=None):
         optimizer.zero_grad()
         loss(training).backward()
         optimizer.step()
@@ -136,7 +63,15 @@ def train(model: GCN | GAT, problem: Problem, epochs: int, amp: bool) -> float:
         elif epoch - best_epoch >= model.patience:
             break
     model.load_state_dict(best_weights)
-    return 100 * float((logits(False).argmax(1) == problem.label)[test].double().mean())
+    return logits(False)[test]
+
+
+def score(logits: Tensor, label: Tensor) -> tuple[str, float]:
+    """Its name, and a percentage. Of two classes one is often rare, which accuracy would hide."""
+    if logits.shape[1] == 2 and label.unique().numel() == 2:
+        odds = logits[:, 1] - logits[:, 0]
+        return "ROC AUC", 100 * area_under_curve(odds[label == 1], odds[label == 0])
+    return "accuracy", 100 * float((logits.argmax(1) == label).double().mean())
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -146,7 +81,7 @@ def parse_arguments() -> argparse.Namespace:
         ".npz with row, col, y, train_mask, val_mask, test_mask, and x or else x_indptr, "
         "x_indices, x_data and x_shape",
     )
-    parser.add_argument("--model", choices=["gcn", "gat"], default="gcn")
+    parser.add_argument("--model", choices=MODELS, default="gcn")
     parser.add_argument("--amp", action="store_true", help="use autocast, with bfloat16")
     parser.add_argument("--epochs", type=positive_int, help="at most (default: the model's own)")
     parser.add_argument("--runs", type=positive_int, default=1, help="each with the next seed")
@@ -167,19 +102,21 @@ def main() -> None:
     )
     print(problem.graph, flush=True)
 
-    accuracies = []
+    scores = []
     for seed in range(arguments.seed, arguments.seed + arguments.runs):
         torch.manual_seed(seed)
         sizes = problem.features.shape[1], int(problem.label.max()) + 1
-        model = (GCN(*sizes) if arguments.model == "gcn" else GAT(*sizes)).to(device)
+        model = MODELS[arguments.model](*sizes).to(device)
         if arguments.compile:
             model.compile(fullgraph=True)
-        accuracies.append(train(model, problem, arguments.epochs or model.epochs, arguments.amp))
-        print(f"seed {seed}: {accuracies[-1]:.1f}%", flush=True)
+        logits = train(model, problem, arguments.epochs or model.epochs, arguments.amp)
+        metric, percent = score(logits, problem.label[problem.splits[2]])
+        scores.append(percent)
+        print(f"seed {seed}: {percent:.1f}%", flush=True)
     if arguments.save:
         torch.save(model.cpu().state_dict(), arguments.save)
-    deviation, mean = torch.std_mean(torch.tensor(accuracies), correction=0)
-    print(f"test accuracy: {mean:.1f}%" + (f" +- {deviation:.1f}" if arguments.runs > 1 else ""))
+    deviation, mean = torch.std_mean(torch.tensor(scores), correction=0)
+    print(f"test {metric}: {mean:.1f}%" + (f" +- {deviation:.1f}" if arguments.runs > 1 else ""))
 
 
 if __name__ == "__main__":

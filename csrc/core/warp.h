@@ -18,17 +18,27 @@ inline int64_t resident_warps() {
   return int64_t{device.sm_count} * device.max_threads_per_sm / kLanes;
 }
 
+template <typename T>
+struct WordsOf {
+  uint32_t at[sizeof(T) / 4];
+};
+
 // The value of another lane, counted modulo kLanes, for a type made of 4-byte words.
 // A `?:` between an array's elements, as the value, would put the array in local memory.
 template <typename T>
 __device__ T shuffle(const T& value, int lane) {
-  struct Words {
-    uint32_t at[sizeof(T) / 4];
-  };
-  auto words = bit_cast<Words>(value);
+  auto words = bit_cast<WordsOf<T>>(value);
   TORCH_EXT_UNROLL
   for (uint32_t& word : words.at) word = __shfl_sync(kAllLanes, word, lane & (kLanes - 1));
   return bit_cast<T>(words);
+}
+
+// Makes the compiler have the value by this point.
+template <typename T>
+__device__ void keep_in_registers(const T& value) {
+  const auto words = bit_cast<WordsOf<T>>(value);
+  TORCH_EXT_UNROLL
+  for (const uint32_t word : words.at) asm volatile("" : : "r"(word));
 }
 
 __device__ inline void prefetch_to_l1(const void* address) {

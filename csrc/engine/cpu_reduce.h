@@ -95,7 +95,7 @@ void reduce_span(const Reduce<Reducer>& args, const Message& any_message, int64_
     typename Message::Sum sum{};
     if constexpr (SumsOverHead<Message>)
       sum = sum_of<decltype(sum)>(head_width, message.products(loaded));
-    const auto weighed = message.weigh(entry, loaded, sum);
+    const auto weighed = message.weigh(loaded, sum, message.load_extras(entry));
     emit(message, entry, weighed);
     HeadOf<Reducer> head = message.head(weighed);
     const auto merge = Reducer::meet(heads[entry.head], head);

@@ -26,10 +26,12 @@
 // A reducer that works by head (reducers.h) takes a message with these steps after load():
 //
 //   products(loaded)             like terms(), and summed over the head. Only with kSumsOverHead
-//   weigh(entry, loaded, sum)    what the steps after it get in place of `loaded`
+//   weigh(loaded, sum, extras)   what the steps after it get in place of `loaded`. The extras are
+//                                load_extras(entry) if it has_extras(), and otherwise {}
 //   head(loaded)                 the reducer's Head for this entry alone
 //
-// Such a message names the type of that Sum, and says in kTensors how many tensors it loads.
+// Such a message names the type of that Sum, and says in kTensors how many tensors it loads. It
+// emits only if it has extras.
 //
 // kIsLean says that a message only multiplies, which leaves registers for more warps, and
 // kIsHeavy that it holds three tensors' features and needs more of them.

@@ -7,12 +7,14 @@
 
 namespace torch_ext::ops {
 
+template <typename Message>
+inline constexpr tuning::ByHead kTuningByHead = tuning::by_head<Message>();
+
 // One lane's part of one span: N features of every run that its group takes.
 template <int N, typename Message, typename Reducer>
 class SpanReduction {
   using States = Partial<Reducer, N>;
   using Out = OutOf<Reducer>;
-  using Run = typename RunFor<N, Message, Reducer>::Type;
 
  public:
   __device__ SpanReduction(const Reduce<Reducer>& args, const Message& message,
@@ -47,9 +49,10 @@ class SpanReduction {
 
     const StagedWeights weights(message_, args_.pass);
     walk.for_each_tile(weights.are_given, weights, [&](const Tile& tile) {
-      for (int first = 0; first < tile.count; first += groups_.count() * Run::kLength) {
-        reduce(Run(message_, args_.pass, lane_, span_.begin.row, tile,
-                   first + groups_.own() * Run::kLength));
+      if constexpr (ByHead<Reducer>) {
+        reduce_by_head(tile);
+      } else {
+        reduce(tile);
       }
     });
   }
@@ -57,6 +60,53 @@ class SpanReduction {
  private:
   __device__ static States identity() { return States::identity(); }
 
+  // Each group's run, of those that start at `first`.
+  template <typename Run>
+  [[nodiscard]] __device__ Run load(const Tile& tile, int first) const {
+    return {message_,        args_.pass, lane_,
+            span_.begin.row, tile,       first + groups_.own() * Run::kLength};
+  }
+
+  // The lanes in whose run a row ends.
+  template <int Length>
+  __device__ static unsigned enders_of(const Pack<uint16_t, Length>& marks) {
+    unsigned any_mark = 0;
+    TORCH_EXT_UNROLL
+    for (const uint32_t pair : bit_cast<Pack<uint32_t, Length / 2>>(marks).at) any_mark |= pair;
+    return __ballot_sync(kAllLanes, (any_mark & (Mark::kIsLast * 0x10001)) != 0);
+  }
+
+  __device__ void reduce(const Tile& tile) {
+    for (int first = 0; first < tile.count; first += groups_.count() * kRun) {
+      const auto run = load<PlainRun<N, Message>>(tile, first);
+      if (const unsigned enders = enders_of(run.marks); enders == 0) {
+        add_inside_row(run);
+      } else {
+        add_across_rows(run, enders);
+      }
+    }
+  }
+
+  // Such a message holds much of each entry's row. So runs are long inside a row, and short across.
+  __device__ void reduce_by_head(const Tile& tile) {
+    constexpr int kLong = kTuningByHead<Message>.long_run;
+    constexpr int kShort = kTuningByHead<Message>.short_run;
+    for (int first = 0; first < tile.count;) {
+      const int end = first + groups_.count() * kLong;
+      if (enders_of(load_run<kLong>(tile.marks + first + groups_.own() * kLong)) == 0) {
+        add_inside_row(load<RunByHead<N, Message, kLong, true>>(tile, first));
+        first = end;
+        continue;
+      }
+      TORCH_EXT_UNROLL_BY(1)
+      for (; first < lesser(end, tile.count); first += groups_.count() * kShort) {
+        const auto run = load<RunByHead<N, Message, kShort, false>>(tile, first);
+        add_across_rows(run, enders_of(run.marks));
+      }
+    }
+  }
+
+  template <typename Run>
   __device__ void add(States& states, const Run& run, int k) const {
     if constexpr (ByHead<Reducer>) {
       states.add(message_.head(run.loaded[k]), message_.terms(run[k], run.loaded[k]));
@@ -66,21 +116,17 @@ class SpanReduction {
     }
   }
 
-  // A span's last entry is marked, so whatever the slots after it add to open_ is never used.
-  __device__ void reduce(const Run& run) {
-    unsigned any_mark = 0;
+  // Inside a long row, each group just adds to its own part of it.
+  template <typename Run>
+  __device__ void add_inside_row(const Run& run) {
     TORCH_EXT_UNROLL
-    for (const uint32_t pair : bit_cast<Pack<uint32_t, Run::kLength / 2>>(run.marks).at)
-      any_mark |= pair;
-    const unsigned enders = __ballot_sync(kAllLanes, (any_mark & (Mark::kIsLast * 0x10001)) != 0);
-    // Inside a long row, each group just adds to its own part of it.
-    if (enders == 0) {
-      TORCH_EXT_UNROLL
-      for (int k = 0; k < Run::kLength; ++k) add(open_, run, k);
-      is_spread_ = true;
-      return;
-    }
+    for (int k = 0; k < Run::kLength; ++k) add(open_, run, k);
+    is_spread_ = true;
+  }
 
+  // A span's last entry is marked, so whatever the slots after it add to open_ is never used.
+  template <typename Run>
+  __device__ void add_across_rows(const Run& run, unsigned enders) {
     States states = open_;
     if (groups_.count() > 1) states = open_before(run, enders);
     TORCH_EXT_UNROLL
@@ -95,6 +141,7 @@ class SpanReduction {
   }
 
   // All that comes before this run of the row that it starts in.
+  template <typename Run>
   [[nodiscard]] __device__ States open_before(const Run& run, unsigned enders) const {
     States earlier = open_;
     TORCH_EXT_UNROLL_BY(1)
@@ -192,8 +239,7 @@ inline constexpr int kReduceBlocksPerSm = tuning::blocks_per_sm<typename Message
     IsLean<Message> && IsLean<Reducer>, IsHeavy<Message>);
 
 template <int N, typename Message, ByHead Reducer>
-inline constexpr int kReduceBlocksPerSm<N, Message, Reducer> =
-    tuning::by_head<Message>().blocks_per_sm;
+inline constexpr int kReduceBlocksPerSm<N, Message, Reducer> = kTuningByHead<Message>.blocks_per_sm;
 
 // `inner` is the number of spans. For a message that sums over a head it is that of passes: those
 // of one span may read the same features, and so run side by side.

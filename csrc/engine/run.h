@@ -142,76 +142,83 @@ struct PlainRun : RunEntries<N, Message, kRun> {
   }
 };
 
-template <typename Message>
-inline constexpr int kRunByHead = tuning::by_head<Message>().run;
-
-// For a reducer that works by head.
-template <int N, typename Message, int Length = kRunByHead<Message>>
+// For a reducer that works by head. Where a run IsInOneRow, that row is loaded once.
+template <int N, typename Message, int Length, bool IsInOneRow>
 struct RunByHead : RunEntries<N, Message, Length> {
   using Base = RunEntries<N, Message, Length>;
+  using Loaded = typename Base::Loaded;
   using Sum = typename Message::Sum;
 
-  decltype(std::declval<Message>().weigh(std::declval<typename Base::Entry>(),
-                                         std::declval<typename Base::Loaded>(),
-                                         Sum{})) loaded[Length];
+  decltype(std::declval<Message>().weigh(std::declval<Loaded>(), Sum{}, {})) loaded[Length];
 
   __device__ RunByHead(const Message& message, const Pass& pass, const Lane& lane,
                        int64_t first_row, const Tile& tile, int first)
       : Base(pass, lane, first_row, tile, first) {
-    typename Base::Loaded own[Length];
+    if constexpr (IsInOneRow) this->marks = Pack<uint16_t, Length>::of(this->marks.at[0]);
     Sum sums[Length]{};
+    if constexpr (SumsOverHead<Message>) add_other_parts(message, lane, sums);
+    Loaded own[Length];
+    load(message, own);
     if constexpr (SumsOverHead<Message>) {
-      sum_over_head(message, lane, own, sums);
+      add_products(message, own, lane.within_head < static_cast<int>(pass.head_width), sums);
+      // The compiler would put off the loads that only later steps need.
+      TORCH_EXT_UNROLL
+      for (const Loaded& each : own) keep_in_registers(each);
+      sum_over_lanes(lane.head_room / N, sums);
+    }
+    if (message.has_extras()) {
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < Length; ++k)
+        loaded[k] = message.weigh(own[k], sums[k], message.load_extras((*this)[k]));
+      this->emit(message, loaded, lane.writes ? tile.count - first : 0);
     } else {
       TORCH_EXT_UNROLL
-      for (int k = 0; k < Length; ++k) own[k] = message.load((*this)[k]);
+      for (int k = 0; k < Length; ++k) loaded[k] = message.weigh(own[k], sums[k], {});
     }
-    TORCH_EXT_UNROLL
-    for (int k = 0; k < Length; ++k) loaded[k] = message.weigh((*this)[k], own[k], sums[k]);
-    this->emit(message, loaded, lane.writes ? tile.count - first : 0);
   }
 
  private:
-  // Each warp that has part of a wide head sums all of it. Its own part comes last, and so stays in
-  // registers.
-  __device__ void sum_over_head(const Message& message, const Lane& lane,
-                                typename Base::Loaded (&own)[Length], Sum (&sums)[Length]) {
+  __device__ void load(const Message& message, Loaded (&own)[Length]) const {
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < Length; ++k) own[k] = message.load((*this)[k]);
+  }
+
+  __device__ static void add_products(const Message& message, const Loaded (&own)[Length],
+                                      bool is_in_head, Sum (&sums)[Length]) {
+    TORCH_EXT_UNROLL
+    for (int k = 0; k < Length; ++k) {
+      const auto products = message.products(own[k]);
+      Sum sum = sums[k];
+      TORCH_EXT_UNROLL
+      for (int f = 0; f < N; ++f) sum = sum + products(f);
+      if (is_in_head) sums[k] = sum;
+    }
+  }
+
+  // A head that is wider than a warp is in parts, and the warp of each part sums them all.
+  __device__ void add_other_parts(const Message& message, const Lane& lane, Sum (&sums)[Length]) {
+    constexpr int kPart = kLanes * N;
     const auto head_width = static_cast<int>(this->place.pass.head_width);
-    const int part = lesser(lane.head_room, kLanes * N);
-    int within = lane.within_head;
-    int left = lane.head_room;
     TORCH_EXT_UNROLL_BY(1)
-    do {
-      within += within + part < lane.head_room ? part : part - lane.head_room;
-      const bool is_inside = within < head_width;
-      this->place.feature = lane.head * head_width + (is_inside ? within : 0);
-      TORCH_EXT_UNROLL
-      for (int k = 0; k < Length; ++k) own[k] = message.load((*this)[k]);
-      TORCH_EXT_UNROLL
-      for (int k = 0; k < Length; ++k) {
-        const auto products = message.products(own[k]);
-        Sum sum = sums[k];
-        TORCH_EXT_UNROLL
-        for (int f = 0; f < N; ++f) sum = sum + products(f);
-        if (is_inside) sums[k] = sum;
-      }
-    } while ((left -= part) > 0);
-    TORCH_EXT_UNROLL_BY(1)
-    for (int distance = part / N / 2; distance > 0; distance /= 2) {
+    for (int ahead = kPart; ahead < lane.head_room; ahead += kPart) {
+      int within = lane.within_head + ahead;
+      if (within >= lane.head_room) within -= lane.head_room;
+      this->place.feature = lane.head * head_width + (within < head_width ? within : 0);
+      Loaded others[Length];
+      load(message, others);
+      add_products(message, others, within < head_width, sums);
+    }
+    this->place.feature = lane.feature;
+  }
+
+  __device__ static void sum_over_lanes(int lanes, Sum (&sums)[Length]) {
+    TORCH_EXT_UNROLL
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      if (distance >= lanes) break;
       TORCH_EXT_UNROLL
       for (Sum& sum : sums) sum = sum + shuffle(sum, lane_id() ^ distance);
     }
   }
-};
-
-template <int N, typename Message, typename Reducer>
-struct RunFor {
-  using Type = PlainRun<N, Message>;
-};
-
-template <int N, typename Message, ByHead Reducer>
-struct RunFor<N, Message, Reducer> {
-  using Type = RunByHead<N, Message>;
 };
 
 }  // namespace torch_ext::ops

@@ -30,16 +30,16 @@ inline constexpr Residency kResidency[] = {
 // or 16 bytes of them. With 8 in half precision, two entries would share a warp of 128 features.
 inline constexpr int kHeadPack = 4;
 
-// * The length of a run and the blocks to fit on an SM, by the number of tensors whose features a
-// message holds for each entry.
-struct ByHead { int run; int blocks_per_sm; };
+// * The lengths of a run inside a row and across rows, and the blocks to fit on an SM, by the number
+// of tensors whose features a message holds.
+struct ByHead { int long_run; int short_run; int blocks_per_sm; };
 inline constexpr ByHead kByHead[][2] = {
     // 2 bytes   4 or 8
-    {{8, 4},     {8, 4}},  // 1 tensor
-    {{8, 4},     {4, 4}},  // 2
-    {{4, 4},     {4, 4}},  // 3
-    {{4, 4},     {4, 4}},  // 4
-    {{4, 4},     {4, 3}},  // 5
+    {{8, 4, 4},  {8, 4, 4}},  // 1 tensor
+    {{8, 4, 4},  {8, 4, 4}},  // 2
+    {{8, 4, 4},  {4, 4, 4}},  // 3
+    {{4, 4, 4},  {4, 4, 4}},  // 4
+    {{4, 2, 4},  {4, 2, 4}},  // 5
 };
 
 // Joining cut rows, on both

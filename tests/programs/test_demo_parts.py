@@ -8,7 +8,8 @@ import scipy.io
 import scipy.sparse
 import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph, read_labelled_graph
-from link_prediction import GuardedAdam, LinkModel, area_under_curve, held_out_auc, split_links
+from link_prediction import GuardedAdam, LinkModel, held_out_auc, split_links
+from metrics import area_under_curve
 from options import writable_file
 
 ROW, COL = np.array([0, 2, 1]), np.array([3, 0, 1])

@@ -48,11 +48,18 @@ def test_two_processes_train_what_one_does(tmp_path):
 
 def classify(*arguments):
     done = python("examples/node_classification.py", *arguments)
-    return float(re.search(r"test accuracy: ([0-9.]+)", succeeded(done))[1])
+    return float(re.search(r"test (?:accuracy|ROC AUC): ([0-9.]+)", succeeded(done))[1])
 
 
 def test_a_gcn_classifies_cora(graph_folder):
     assert classify("--graph", graph_folder / "cora.npz") > 79.5
+
+
+@pytest.mark.parametrize("model", ["gatv2", "transformer"])
+def test_attention_finds_the_mines(model, device, graph_folder):
+    options = ["--model", model, "--device", device, "--epochs", 50]
+    # Guessing gives 50.
+    assert classify("--graph", graph_folder / "minesweeper.npz", *options) > 80
 
 
 @pytest.mark.parametrize("model", ["gcn", "gat"])
@@ -64,9 +71,11 @@ def test_one_seed_trains_the_same_weights_twice(model, device, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", ["gcn", "gat"])
-def test_a_compiled_classifier_learns(model):
-    assert classify("--model", model, "--epochs", 200, "--compile", "--amp") > 85
+@pytest.mark.parametrize(
+    ("model", "least"), [("gcn", 85), ("gat", 85), ("gatv2", 70), ("transformer", 70)]
+)
+def test_a_compiled_classifier_learns(model, least):
+    assert classify("--model", model, "--epochs", 200, "--compile", "--amp") > least
 
 
 def regression_errors(*arguments):

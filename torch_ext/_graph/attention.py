@@ -63,7 +63,9 @@ class AttentionMethods:
         generator: torch.Generator | None = None,
         return_weights: bool = False,
     ) -> Attended:
-        """Attention with the score `leaky_relu(a_row[r] + a_col[c] + bias[e])`, which weighs `v[c]`.
+        """Attention with the score `leaky_relu(a_row[r] + a_col[c] + bias[e])`.
+
+        It weighs `v[c]`.
 
         Args:
             a_row: `[rows, H]`.

@@ -106,13 +106,11 @@ struct Differentiating : Scoring<Score> {
   static constexpr int kTensors = Score::kTensors + 1;
 
   const T* grad;
-  const Float* grad_of_scores;
   const OfRow* of_rows;
 
   explicit Differentiating(const AttentionJob& job)
       : Scoring<Score>(job),
         grad(static_cast<const T*>(job.grad)),
-        grad_of_scores(static_cast<const Float*>(job.grad_of_scores)),
         of_rows(static_cast<const OfRow*>(IsTransposed ? job.targets : job.normalizers)) {}
 
   template <typename Features, typename Row>
@@ -120,8 +118,6 @@ struct Differentiating : Scoring<Score> {
     Features features;
     Row grad;
     OfRow of_row;
-    Float bias;
-    Float of_score;  // from outside, where the scores were returned
   };
 
   template <typename Entry>
@@ -129,9 +125,7 @@ struct Differentiating : Scoring<Score> {
     const Ends<IsTransposed, Entry> ends{entry};
     return Loaded<decltype(this->score.load(ends)), decltype(ends.of_row(grad))>{
         this->score.load(ends), ends.of_row(grad),
-        IsTransposed ? entry.head_of_source(of_rows) : entry.head_of_row(of_rows),
-        this->head_or_0(entry, this->bias),
-        Score::kIsAdditive ? 0 : this->head_or_0(entry, grad_of_scores)};
+        IsTransposed ? entry.head_of_source(of_rows) : entry.head_of_row(of_rows)};
   }
 
   TORCH_EXT_HOST_DEVICE auto products(const auto& loaded) const {
@@ -164,12 +158,13 @@ struct ByRow : Differentiating<Score, false> {
     Float of_mean;
   };
 
-  TORCH_EXT_HOST_DEVICE auto weigh(const auto& entry, const auto& loaded, Two<Float> sums) const {
-    const Activated<Float> activated = this->score.activate(sums.first, loaded.bias);
+  TORCH_EXT_HOST_DEVICE auto weigh(const auto& loaded, Two<Float> sums,
+                                   const typename ByRow::Extras& extras) const {
+    const Activated<Float> activated = this->score.activate(sums.first, extras.bias);
     const Float p = this->softmax(loaded.of_row, activated.score);
-    const Float of_mean = p * this->dropout_factor(entry) * sums.second;
+    const Float of_mean = p * extras.dropout * sums.second;
     return Weighed<decltype(loaded.features)>{
-        loaded.features, Two<Float>{of_mean + loaded.of_score, p} * activated.by_sum, of_mean};
+        loaded.features, Two<Float>{of_mean + extras.of_score, p} * activated.by_sum, of_mean};
   }
 
   TORCH_EXT_HOST_DEVICE typename Reducer::Head head(const auto& weighed) const {
@@ -205,20 +200,20 @@ struct ByColumn : Differentiating<Score, true> {
     }
   };
 
-  TORCH_EXT_HOST_DEVICE auto weigh(const auto& entry, const auto& loaded,
-                                   typename ByColumn::Sum any_sums) const {
+  TORCH_EXT_HOST_DEVICE auto weigh(const auto& loaded, typename ByColumn::Sum any_sums,
+                                   const typename ByColumn::Extras& extras) const {
     Two<Float> sums;
     if constexpr (Score::kIsAdditive) {
       sums = {loaded.of_row.a_row + loaded.features.a_col, any_sums};
     } else {
       sums = any_sums;
     }
-    const Activated<Float> activated = this->score.activate(sums.first, loaded.bias);
+    const Activated<Float> activated = this->score.activate(sums.first, extras.bias);
     const Float p = this->softmax(loaded.of_row.normalizer, activated.score);
-    const Float factor = this->dropout_factor(entry);
-    const Float ds = p * (factor * sums.second - loaded.of_row.mean) + loaded.of_score;
+    const Float ds = p * (extras.dropout * sums.second - loaded.of_row.mean) + extras.of_score;
     return Weighed<decltype(loaded.features), decltype(loaded.grad)>{
-        loaded.features, loaded.grad, p * factor, ds * activated.by_sum, ds * activated.by_bias};
+        loaded.features, loaded.grad, p * extras.dropout, ds * activated.by_sum,
+        ds * activated.by_bias};
   }
 
   TORCH_EXT_HOST_DEVICE typename Reducer::Head head(const auto& weighed) const {

@@ -90,18 +90,34 @@ struct Scoring {
   using Float = Accumulator<Element>;
   static constexpr bool kReadsRow = true;
 
+  // What most calls lack. As with NoFeatures, -0 costs nothing to add.
+  struct Extras {
+    Float bias = -0.0;
+    Float of_score = -0.0;  // the gradient of a score that was returned
+    Float dropout = 1;
+  };
+
   Score score;
   const Float* bias;
+  const Float* grad_of_scores;
   Dropout dropout;
+  bool has_per_entry_work;
 
   explicit Scoring(const AttentionJob& job)
-      : score(job), bias(static_cast<const Float*>(job.bias)), dropout(job.dropout) {}
+      : score(job),
+        bias(static_cast<const Float*>(job.bias)),
+        grad_of_scores(static_cast<const Float*>(job.grad_of_scores)),
+        dropout(job.dropout),
+        has_per_entry_work(job.needs_ids()) {}
 
-  TORCH_EXT_HOST_DEVICE static Float head_or_0(const auto& entry, const Float* per_head) {
-    return per_head == nullptr ? 0 : entry.head_of_id(per_head);
-  }
-  TORCH_EXT_HOST_DEVICE Float dropout_factor(const auto& entry) const {
-    return dropout.seed == nullptr ? 1 : dropout.factor<Float>(entry.cell());
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool has_extras() const { return has_per_entry_work; }
+
+  TORCH_EXT_HOST_DEVICE Extras load_extras(const auto& entry) const {
+    Extras extras;
+    if (bias != nullptr) extras.bias = entry.head_of_id(bias);
+    if (grad_of_scores != nullptr) extras.of_score = entry.head_of_id(grad_of_scores);
+    if (dropout.seed != nullptr) extras.dropout = dropout.factor<Float>(entry.cell());
+    return extras;
   }
 };
 
@@ -121,7 +137,6 @@ struct Attending : Scoring<Score> {
   template <typename Features>
   struct Loaded {
     Features features;
-    Float bias;
     Float a_row;
   };
 
@@ -137,8 +152,7 @@ struct Attending : Scoring<Score> {
     const auto features = this->score.load(Ends<false, Entry>{entry});
     Float a_row = 0;
     if constexpr (Score::kIsAdditive) a_row = entry.head_of_row(this->score.a_row);
-    return Loaded<std::remove_const_t<decltype(features)>>{
-        features, this->head_or_0(entry, this->bias), a_row};
+    return Loaded<std::remove_const_t<decltype(features)>>{features, a_row};
   }
 
   TORCH_EXT_HOST_DEVICE auto products(const auto& loaded) const {
@@ -146,17 +160,17 @@ struct Attending : Scoring<Score> {
   }
 
   template <typename Features>
-  TORCH_EXT_HOST_DEVICE Weighed<Features> weigh(const auto& entry, const Loaded<Features>& loaded,
-                                                Float sum) const {
+  TORCH_EXT_HOST_DEVICE Weighed<Features> weigh(const Loaded<Features>& loaded, Float sum,
+                                                const typename Attending::Extras& extras) const {
     if constexpr (Score::kIsAdditive) sum = loaded.a_row + loaded.features.a_col;
-    const Activated<Float> activated = this->score.activate(sum, loaded.bias);
+    const Activated<Float> activated = this->score.activate(sum, extras.bias);
     typename Reducer::State one;
     if constexpr (Score::kIsAdditive) {
       one = {1, activated.by_sum};
     } else {
       one = 1;
     }
-    return {loaded.features, {one, activated.score}, this->dropout_factor(entry)};
+    return {loaded.features, {one, activated.score}, extras.dropout};
   }
 
   TORCH_EXT_HOST_DEVICE auto head(const auto& weighed) const { return weighed.head; }

@@ -76,6 +76,15 @@ struct AttentionJob {
     const void* bias;        // * of the result
     void* of_scores;         // [nodes, heads, 2]: the gradients of by_col and by_row
   } layer;
+
+  [[nodiscard]] bool writes_entries() const {
+    if (sweep == Sweep::kForward) return scores != nullptr;
+    return sweep == Sweep::kByColumn && (of_bias != nullptr || of_edge != nullptr);
+  }
+  [[nodiscard]] bool needs_ids() const {
+    return writes_entries() || bias != nullptr || edge != nullptr || grad_of_scores != nullptr ||
+           dropout.seed != nullptr;
+  }
 };
 
 // Two sums that are taken together.

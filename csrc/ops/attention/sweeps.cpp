@@ -80,15 +80,10 @@ class StagedJob : public AttentionJob {
 
   void run(Sweep which, Pattern pattern, int64_t sources) {
     sweep = which;
-    const bool is_forward = which == Sweep::kForward;
-    const bool writes_entries =
-        is_forward ? scores != nullptr
-                   : which == Sweep::kByColumn && (of_bias != nullptr || of_edge != nullptr);
-    const bool reads_entries = bias != nullptr || edge != nullptr || grad_of_scores != nullptr;
-    if (!writes_entries && !reads_entries && dropout.seed == nullptr) pattern.ids = Tensor();
+    if (!needs_ids()) pattern.ids = Tensor();
     TensorPass pass(kCheck, pattern, pattern.nnz(), values_, row_width(values_) / width_);
     pass.with_sources_below(sources);
-    if (writes_entries) pass.with_distinct_ids();
+    if (writes_entries()) pass.with_distinct_ids();
     if (pattern.rows() == 0) return;
 
     const AttentionJob& job = *this;
