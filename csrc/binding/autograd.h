@@ -41,7 +41,8 @@ struct Backward {
 
 class Recording {
  public:
-  using TensorRefs = std::initializer_list<std::reference_wrapper<const at::Tensor>>;
+  using TensorRef = std::reference_wrapper<const at::Tensor>;
+  using TensorRefs = c10::ArrayRef<TensorRef>;
 
   // `inputs` are the arguments that have a derivative. Any of them may be undefined.
   Recording(const Backward& backward, TensorRefs inputs);
@@ -50,7 +51,7 @@ class Recording {
   [[nodiscard]] bool needs_backward() const { return node_ != nullptr; }
   [[nodiscard]] bool has_tangent() const { return has_tangent_; }
 
-  // Runs the op, which returns a tensor or a tuple of them. Only floats get a history.
+  // Runs the op, which returns a tensor, or a tuple or list of them. Only floats get a history.
   template <typename Call>
   auto outputs_of(const Call& call) {
     auto outputs = [&] {
@@ -59,6 +60,8 @@ class Recording {
     }();
     if constexpr (std::is_same_v<decltype(outputs), at::Tensor>) {
       add_output(outputs);
+    } else if constexpr (std::is_same_v<decltype(outputs), Tensors>) {
+      for (const at::Tensor& each : outputs) add_output(each);
     } else {
       std::apply([&](const auto&... each) { (add_output(each), ...); }, outputs);
     }

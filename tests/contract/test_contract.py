@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 COMPOSITES = {"_edge_groups", "_spmm", "_gather", "_gather_csr", "_softmax", "_log_softmax"}
 COMPOSITES |= {f"_scatter{kind}" for kind in ["", "_with_args", "_std", "_logsumexp"]}
 COMPOSITES |= {"_segment_csr", "_segment_csr_with_args", "_propagate_with_maps", "_attend", "_gat"}
+COMPOSITES |= {"_linear_maps"}
 
 
 def ops_with_tensors():

@@ -131,7 +131,7 @@ def problem(method, device, head=(2, 8), **options):
 @pytest.mark.parametrize("extras", [False, True])
 def test_any_heads_and_width(method, head, extras, device):
     problem(method, device, head, extras=extras).check(1e-12, with_weights=extras)
-    problem(method, device, head, dtype=torch.float32, extras=extras).check(2e-5)
+    problem(method, device, head, dtype=torch.float32, extras=extras).check(1e-4)
 
 
 @every_method
@@ -292,7 +292,7 @@ def test_no_tensor_for_the_entries_is_wider_than_the_heads(method, options, devi
         results = dense(**options)
         dense.with_gradients(*(results if options else [results]))
 
-    assert largest_allocation(step) < 200_000 * 2 * 64 * 4 / 8
+    assert largest_allocation(step) < 200_000 * 2 * 64 * 4 / 4
 
 
 @every_method

@@ -1,4 +1,4 @@
-"""A linear map of the neighbours' reduction, plus one of the node's own row."""
+"""A layer's linear maps as one op, where nothing could tell."""
 
 from typing import Any, cast
 
@@ -20,6 +20,18 @@ def is_plain(linear: Any) -> bool:
     )
 
 
+def each_map(x: Tensor, linears: list[Any], heads: list[int]) -> list[Tensor]:
+    """Each result is [nodes, heads, features], or a matrix for 0 heads."""
+    if x.dim() == 2 and all(map(is_plain, linears)):
+        weights, biases = [one.weight for one in linears], [one.bias for one in linears]
+        outs: list[Tensor] = ops._linear_maps.default(x, weights, biases, heads)
+        return outs
+    return [
+        linear(x).unflatten(1, (count, -1)) if count else linear(x)
+        for linear, count in zip(linears, heads, strict=True)
+    ]
+
+
 def sum_of_maps(
     graph: Messages,
     weight: Tensor | None,
@@ -29,7 +41,7 @@ def sum_of_maps(
     of_target: Any,
     target: Tensor | None,
 ) -> Tensor:
-    """`of_target` is None for a layer without that map."""
+    """A map of the neighbours' reduction, plus one of the node's own row unless that is None."""
     is_one_op = (
         target is source
         and weight is None

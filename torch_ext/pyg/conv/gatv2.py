@@ -7,6 +7,7 @@ from torch_ext._library import ops
 from torch_ext.pyg import attention
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import for_pyg, shape_for
+from torch_ext.pyg.linear import each_map
 
 _METHODS = own_methods(nn.GATv2Conv)
 
@@ -38,9 +39,12 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
             with_weights=with_weights,
         )
         heads = (-1, self.heads, self.out_channels)
-        x_col = self.lin_l(source).view(heads)
-        is_shared = self.share_weights and isinstance(x, Tensor)
-        x_row = x_col if is_shared else self.lin_r(target).view(heads)
+        if target is not source:
+            x_col, x_row = self.lin_l(source).view(heads), self.lin_r(target).view(heads)
+        elif self.share_weights:
+            x_col = x_row = self.lin_l(source).view(heads)
+        else:
+            x_col, x_row = each_map(source, [self.lin_l, self.lin_r], [self.heads] * 2)
         edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
         out, weights = ops._attend.default(
             *graph.messages,

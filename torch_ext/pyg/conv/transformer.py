@@ -8,6 +8,7 @@ from torch_ext._library import ops
 from torch_ext.pyg import attention
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import for_pyg, shape_for
+from torch_ext.pyg.linear import each_map
 
 _METHODS = own_methods(nn.TransformerConv)
 
@@ -29,9 +30,7 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
             # propagate_type: (query: Tensor, key: Tensor, value: Tensor, edge_attr: OptTensor)
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
 
-        heads = (-1, self.heads, self.out_channels)
-        q = self.lin_query(target).view(heads)
-        k, v = self.lin_key(source).view(heads), self.lin_value(source).view(heads)
+        k, v, q, *own = self._mapped(source, target)
         # PyG returns the weights for False too.
         with_weights = isinstance(return_attention_weights, bool)
         graph = attention.attention_graph(
@@ -42,6 +41,7 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
             self_loops=False,
             with_weights=with_weights,
         )
+        heads = (-1, self.heads, self.out_channels)
         edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
         out, weights = ops._attend.default(
             *graph.messages,
@@ -49,9 +49,18 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
             *("dot", None, *graph.dropout, "before" if with_weights else None),
         )
         out = attention.merged_heads(self, graph.reduced(out, reduce))
-        if self.root_weight:
-            out = self._with_own_row(out, self.lin_skip(target))
+        if own:
+            out = self._with_own_row(out, *own)
         return (out, (for_pyg(edge_index), weights)) if with_weights else out
+
+    def _mapped(self, source: Tensor, target: Tensor) -> list[Tensor]:
+        """The keys, values and queries, and with `root_weight` the targets' own rows."""
+        linears, heads = [self.lin_key, self.lin_value, self.lin_query], [self.heads] * 3
+        if self.root_weight:
+            linears, heads = [*linears, self.lin_skip], [*heads, 0]
+        if target is source:
+            return each_map(source, linears, heads)
+        return each_map(source, linears[:2], heads[:2]) + each_map(target, linears[2:], heads[2:])
 
     def _with_own_row(self, out: Tensor, own: Tensor) -> Tensor:
         if self.lin_beta is None:
