@@ -33,12 +33,27 @@ __device__ T shuffle(const T& value, int lane) {
   return bit_cast<T>(words);
 }
 
+// The same for the lane whose number differs in these bits.
+template <typename T>
+__device__ T shuffle_xor(const T& value, int bits) {
+  auto words = bit_cast<WordsOf<T>>(value);
+  TORCH_EXT_UNROLL
+  for (uint32_t& word : words.at) word = __shfl_xor_sync(kAllLanes, word, bits);
+  return bit_cast<T>(words);
+}
+
 // Makes the compiler have the value by this point.
 template <typename T>
 __device__ void keep_in_registers(const T& value) {
   const auto words = bit_cast<WordsOf<T>>(value);
   TORCH_EXT_UNROLL
   for (const uint32_t word : words.at) asm volatile("" : : "r"(word));
+}
+
+// Keeps what is worked out from the value on a rare path, where it takes no register from a loop.
+__device__ inline uint32_t only_here(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 __device__ inline void prefetch_to_l1(const void* address) {

@@ -40,6 +40,7 @@ enum class Access : uint8_t {
   kLoad,
   kLoadWithoutRow,  // in a reduction, which knows each entry's row only if the message asks
   kPrefetch,
+  kPrefetchToL2,
 };
 
 // What is the same for all of a lane's entries in a tile.
@@ -74,6 +75,7 @@ class LaneEntry {
   }
   template <typename U>
   __device__ Features<U, N> once_of_id(const U* x) const {
+    if constexpr (Kind == Access::kPrefetchToL2) return of_id(x);
     return {load_streaming(reinterpret_cast<const Pack<U, N>*>(address(x, place_.first_id, id_)))};
   }
 
@@ -132,6 +134,9 @@ class LaneEntry {
     if constexpr (Kind == Access::kPrefetch) {
       prefetch_to_l1(address(x, first, index));
       return {};
+    } else if constexpr (Kind == Access::kPrefetchToL2) {
+      prefetch_to_l2(address(x, first, index));
+      return {};
     } else {
       return {load_pack<U, N>(address(x, first, index))};
     }
@@ -145,7 +150,12 @@ class LaneEntry {
 
   template <typename U>
   __device__ U of_head(const U* x, int64_t first, uint32_t index) const {
-    return load_read_only(head_address(x, first, index));
+    if constexpr (Kind == Access::kPrefetchToL2) {
+      prefetch_to_l2(head_address(x, first, index));
+      return {};
+    } else {
+      return load_read_only(head_address(x, first, index));
+    }
   }
 
   LanePlace place_;

@@ -30,8 +30,8 @@
 //                                load_extras(entry) if it has_extras(), and otherwise {}
 //   head(loaded)                 the reducer's Head for this entry alone
 //
-// Such a message names the type of that Sum, and says in kTensors how many tensors it loads. It
-// emits only if it has extras.
+// Such a message names the type of that Sum, and says in kPacksPerEntry how many loads an entry has
+// beside those of its row. It emits only if it has extras.
 //
 // kIsLean says that a message only multiplies, which leaves registers for more warps, and
 // kIsHeavy that it holds three tensors' features and needs more of them.

@@ -87,11 +87,24 @@ class SpanReduction {
     }
   }
 
+  // The group's next kRun entries. Each lane asks for its own features of one, and as eight lanes
+  // share a cache line, that covers them all.
+  __device__ void prefetch_after(const Tile& tile, int first) const {
+    using Entry = LaneEntry<typename Message::Element, N, Access::kPrefetchToL2>;
+    first += (groups_.count() + groups_.own()) * kRun;
+    if (first >= tile.count) return;
+    const LanePlace place{args_.pass, lane_.feature, lane_.head, span_.begin.row, 0, tile.first_id};
+    const int slot = first + lane_id() % kRun;
+    message_.load(Entry(place, Mark::row(tile.marks[slot]), tile.sources[slot], tile.ids[slot]));
+  }
+
   // Such a message holds much of each entry's row. So runs are long inside a row, and short across.
   __device__ void reduce_by_head(const Tile& tile) {
     constexpr int kLong = kTuningByHead<Message>.long_run;
     constexpr int kShort = kTuningByHead<Message>.short_run;
+    constexpr bool kPrefetches = kTuningByHead<Message>.prefetches;
     for (int first = 0; first < tile.count;) {
+      if (kPrefetches && (first & (groups_.count() * kRun - 1)) == 0) prefetch_after(tile, first);
       const int end = first + groups_.count() * kLong;
       if (enders_of(load_run<kLong>(tile.marks + first + groups_.own() * kLong)) == 0) {
         add_inside_row(load<RunByHead<N, Message, kLong, true>>(tile, first));
@@ -178,7 +191,8 @@ class SpanReduction {
     const unsigned row = Mark::row(mark);
     if ((mark & Mark::kIsCut) != 0) {
       const bool is_tail = row == static_cast<unsigned>(span_.end.row - span_.begin.row);
-      leave(is_tail ? args_.tail(index_) : args_.opening(index_), states);
+      const int64_t index = ByHead<Reducer> ? only_here(index_) : index_;
+      leave(is_tail ? args_.tail(index) : args_.opening(index), states);
       return;
     }
     if constexpr (ByHead<Reducer>) {
@@ -210,7 +224,7 @@ class SpanReduction {
   }
 
   __device__ void write_head(int64_t row, const States& states) const {
-    const HeadPart<N> part{args_.pass, row, lane_.head, lane_.feature};
+    const HeadPart<N> part{args_.pass, row, only_here(lane_.head), only_here(lane_.feature)};
     if (lane_.writes) args_.reducer.write(states.head(), states.at, part);
   }
 
@@ -239,7 +253,7 @@ inline constexpr int kReduceBlocksPerSm = tuning::blocks_per_sm<typename Message
     IsLean<Message> && IsLean<Reducer>, IsHeavy<Message>);
 
 template <int N, typename Message, ByHead Reducer>
-inline constexpr int kReduceBlocksPerSm<N, Message, Reducer> = kTuningByHead<Message>.blocks_per_sm;
+inline constexpr int kReduceBlocksPerSm<N, Message, Reducer> = tuning::kByHeadBlocksPerSm;
 
 // `inner` is the number of spans. For a message that sums over a head it is that of passes: those
 // of one span may read the same features, and so run side by side.

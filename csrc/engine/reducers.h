@@ -15,7 +15,8 @@
 //                                State with a later one, or with a term
 //   write(head, states, part)    stores the results for a HeadPart (partial.h)
 //
-// Its heads are a multiple of tuning::kHeadPack wide, and its tensors are aligned.
+// Its heads are a multiple of tuning::kHeadPack wide, its tensors are aligned, and its pass
+// has sources.
 #pragma once
 
 #include <cmath>

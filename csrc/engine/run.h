@@ -154,19 +154,24 @@ struct RunByHead : RunEntries<N, Message, Length> {
   __device__ RunByHead(const Message& message, const Pass& pass, const Lane& lane,
                        int64_t first_row, const Tile& tile, int first)
       : Base(pass, lane, first_row, tile, first) {
+    // Such a pass has sources, so they count from 0.
+    this->place.first_source = 0;
     if constexpr (IsInOneRow) this->marks = Pack<uint16_t, Length>::of(this->marks.at[0]);
     Sum sums[Length]{};
-    if constexpr (SumsOverHead<Message>) add_other_parts(message, lane, sums);
+    if constexpr (SumsOverHead<Message>) add_parts(message, lane, sums);
     Loaded own[Length];
     load(message, own);
     if constexpr (SumsOverHead<Message>) {
-      add_products(message, own, lane.within_head < static_cast<int>(pass.head_width), sums);
+      const bool is_in_head = lane.within_head < static_cast<int>(pass.head_width);
+      add_products(message, own, is_in_head && !adds_own_part(lane), sums);
       // The compiler would put off the loads that only later steps need.
       TORCH_EXT_UNROLL
       for (const Loaded& each : own) keep_in_registers(each);
       sum_over_lanes(lane.head_room / N, sums);
     }
     if (message.has_extras()) {
+      this->place.head = only_here(lane.head);
+      this->place.feature = only_here(lane.feature);
       TORCH_EXT_UNROLL
       for (int k = 0; k < Length; ++k)
         loaded[k] = message.weigh(own[k], sums[k], message.load_extras((*this)[k]));
@@ -188,22 +193,25 @@ struct RunByHead : RunEntries<N, Message, Length> {
     TORCH_EXT_UNROLL
     for (int k = 0; k < Length; ++k) {
       const auto products = message.products(own[k]);
-      Sum sum = sums[k];
+      Sum sum{};
       TORCH_EXT_UNROLL
       for (int f = 0; f < N; ++f) sum = sum + products(f);
-      if (is_in_head) sums[k] = sum;
+      if (is_in_head) sums[k] = sums[k] + sum;
     }
   }
 
-  // A head that is wider than a warp is in parts, and the warp of each part sums them all.
-  __device__ void add_other_parts(const Message& message, const Lane& lane, Sum (&sums)[Length]) {
-    constexpr int kPart = kLanes * N;
+  // A head that is wider than a warp is in parts, and the warp of each part sums them all. To agree
+  // to the bit they go in one order. Two parts have only one, so the warp's own can then come last.
+  static constexpr int kPart = kLanes * N;
+  __device__ static bool adds_own_part(const Lane& lane) { return lane.head_room > 2 * kPart; }
+
+  __device__ void add_parts(const Message& message, const Lane& lane, Sum (&sums)[Length]) {
+    if (lane.head_room <= kPart) return;
     const auto head_width = static_cast<int>(this->place.pass.head_width);
     TORCH_EXT_UNROLL_BY(1)
-    for (int ahead = kPart; ahead < lane.head_room; ahead += kPart) {
-      int within = lane.within_head + ahead;
-      if (within >= lane.head_room) within -= lane.head_room;
-      this->place.feature = lane.head * head_width + (within < head_width ? within : 0);
+    for (int within = lane.within_head % kPart; within < lane.head_room; within += kPart) {
+      if (within == lane.within_head && !adds_own_part(lane)) continue;
+      this->place.feature = only_here(lane.head) * head_width + (within < head_width ? within : 0);
       Loaded others[Length];
       load(message, others);
       add_products(message, others, within < head_width, sums);
@@ -213,10 +221,10 @@ struct RunByHead : RunEntries<N, Message, Length> {
 
   __device__ static void sum_over_lanes(int lanes, Sum (&sums)[Length]) {
     TORCH_EXT_UNROLL
-    for (int distance = 1; distance < kLanes; distance *= 2) {
-      if (distance >= lanes) break;
+    for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+      if (distance >= lanes) continue;
       TORCH_EXT_UNROLL
-      for (Sum& sum : sums) sum = sum + shuffle(sum, lane_id() ^ distance);
+      for (Sum& sum : sums) sum = sum + shuffle_xor(sum, distance);
     }
   }
 };

@@ -26,21 +26,22 @@ inline constexpr Residency kResidency[] = {
     {              8,            4,               4,              4,               3},
 };
 
-// * Reductions by head, which were chosen by the attention benchmark. A lane has this many features,
+// * Reductions by head, chosen by timing attention on an H200. A lane has this many features,
 // or 16 bytes of them. With 8 in half precision, two entries would share a warp of 128 features.
 inline constexpr int kHeadPack = 4;
 
-// * The lengths of a run inside a row and across rows, and the blocks to fit on an SM, by the number
-// of tensors whose features a message holds.
-struct ByHead { int long_run; int short_run; int blocks_per_sm; };
+// * The lengths of a run inside a row and across rows, by a message's kPacksPerEntry. Longer ones
+// spill registers. Prefetching the next run saves a tenth, but costs up to 40% where all the warps'
+// runs together no longer fit L2. Three blocks on an SM were slower, and so were five.
+struct ByHead { int long_run; int short_run; bool prefetches; };
 inline constexpr ByHead kByHead[][2] = {
-    // 2 bytes   4 or 8
-    {{8, 4, 4},  {8, 4, 4}},  // 1 tensor
-    {{8, 4, 4},  {8, 4, 4}},  // 2
-    {{8, 4, 4},  {4, 4, 4}},  // 3
-    {{4, 4, 4},  {4, 4, 4}},  // 4
-    {{4, 2, 4},  {4, 2, 4}},  // 5
+    // 2 bytes      4 or 8
+    {{8, 4, true},  {8, 4, true}},   // 1 pack
+    {{8, 4, true},  {4, 4, false}},  // 2
+    {{4, 4, true},  {4, 4, false}},  // 3
+    {{4, 2, false}, {4, 2, false}},  // 4
 };
+inline constexpr int kByHeadBlocksPerSm = 4;
 
 // Joining cut rows, on both
 inline constexpr int64_t kBundle     =   64;  // * spans whose tails are merged in advance
@@ -69,7 +70,7 @@ constexpr int blocks_per_sm(bool is_lean, bool is_heavy = false) {
 
 template <typename Message>
 constexpr ByHead by_head() {
-  return kByHead[Message::kTensors - 1][sizeof(typename Message::Element) > 2 ? 1 : 0];
+  return kByHead[Message::kPacksPerEntry - 1][sizeof(typename Message::Element) > 2 ? 1 : 0];
 }
 
 }  // namespace torch_ext::ops::tuning

@@ -168,21 +168,40 @@ def test_a_row_of_a_million_entries(method, by_column, device):
 
 @every_method
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
-def test_scores_of_ten_thousand(method, dtype, device):
-    graph = full(1, 4, device)
-    x = one_head([[10_000], [-10_000], [10_000], [9_984]], device).to(dtype).requires_grad_()
-    v, one = one_head([[1], [2], [3], [4]], device).to(dtype), torch.ones_like(x[:1])
-    for sign in [1, -1]:
-        arguments = {
-            "attention": (sign * one, x, v),
-            "gat": (0 * one[..., 0], sign * x[..., 0], v),
-            "gatv2": (0 * one, x, sign * one[0]),
-        }
-        out, weights = getattr(graph, method)(*arguments[method], return_weights=True)
-        scores = sign * x.double().flatten()
-        expected = (scores if sign > 0 else torch.tensor([0.0, 1e4, 0, 0])).softmax(0)
-        torch.testing.assert_close(weights.flatten().cpu(), expected.to("cpu", dtype))
-        assert torch.autograd.grad(out.sum(), x)[0].isfinite().all()
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scores_of_ten_thousand(method, dtype, sign, device):
+    large = Problem(
+        method,
+        (torch.zeros(4).long(), torch.arange(4)),
+        (1, 4),
+        (1, 1),
+        device,
+        dtype,
+        extras=False,
+    )
+    by_row, by_col, third = (x.data.flatten() for x in large.floats[:3])
+    by_col.copy_(torch.tensor([10_000, -10_000, 10_000, 9_984]) * (sign if method == "gat" else 1))
+    by_row.fill_(sign if method == "attention" else 0)
+    if method == "gatv2":
+        third.fill_(sign)
+    out = large()
+    actual, expected = large.with_gradients(out), large.with_gradients(large.expected()[0])
+    # The gradient of the values, or for GATv2 of x_row, is not a difference of huge numbers.
+    for place in [0, 3] if method != "gatv2" else [0]:
+        torch.testing.assert_close(actual[place].to(dtype), expected[place].to(dtype))
+    assert all(x.isfinite().all() for x in actual[:3])
+
+
+@pytest.mark.parametrize("width", [32, 256, 300, 700])
+def test_every_part_of_a_wide_head_has_the_same_huge_score(width, device):
+    cells = torch.arange(50)
+    alone = Problem(
+        "attention", (cells, cells), (50, 50), (1, width), device, torch.float32, extras=False
+    )
+    alone.floats[0].data *= 1e6
+    out = alone()
+    assert_same(out, alone.floats[2])
+    assert_same(torch.autograd.grad(out.sum(), alone.floats[2])[0], torch.ones_like(out))
 
 
 @every_method
@@ -335,3 +354,9 @@ def test_autocast_mixes_precisions(method, device):
 def test_bad_arguments(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(full(2, 3, "cpu"), torch.zeros(6, 2, 5))
+
+
+def test_a_scale_that_would_not_be_learnt_is_refused():
+    x = torch.zeros(2, 1, 4)
+    with pytest.raises(TypeError, match="multiply q by it"):
+        full(2, 2, "cpu").attention(x, x, x, scale=torch.tensor(0.5, requires_grad=True))

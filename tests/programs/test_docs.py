@@ -10,6 +10,7 @@ from toolchain import ROOT, need_pyg
         "README.md",
         "docs/operators.md",
         "docs/csr.md",
+        "docs/attention.md",
         "docs/pyg.md",
         "docs/scatter.md",
         "docs/migrating.md",

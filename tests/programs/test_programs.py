@@ -55,6 +55,15 @@ def test_a_gcn_classifies_cora(graph_folder):
     assert classify("--graph", graph_folder / "cora.npz") > 79.5
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("model", "graph", "least"),
+    [("gat", "cora", 81.5), ("gat", "citeseer", 70), ("gatv2", "tolokers", 78)],
+)
+def test_attention_on_real_graphs(model, graph, least, graph_folder):
+    assert classify("--model", model, "--graph", graph_folder / f"{graph}.npz") > least
+
+
 @pytest.mark.parametrize("model", ["gatv2", "transformer"])
 def test_attention_finds_the_mines(model, device, graph_folder):
     options = ["--model", model, "--device", device, "--epochs", 50]

@@ -2,11 +2,13 @@
 
 import copy
 import random
+from functools import partial
 
 import pytest
 import torch
 from inputs import assert_same, largest_allocation, ops_called
 from toolchain import need_pyg
+from torch.autograd import functional
 from torch.utils.checkpoint import checkpoint
 
 need_pyg()
@@ -183,9 +185,7 @@ def test_accelerate_fuses_and_compiles_with_edge_features(name, mode, device):
     ours = pyg.accelerate(copy.deepcopy(theirs)).to(device)
     x, edges, edge_attr = leaf(7, 4), torch.randint(7, (2, 30)), leaf(30, 3)
     compiled = mode(ours)
-    torch.testing.assert_close(
-        *(outcome(one, x, edges, edge_attr)[:6] for one in (compiled, theirs))
-    )
+    torch.testing.assert_close(*(outcome(one, x, edges, edge_attr) for one in (compiled, theirs)))
     assert "_attention_backward" in ops_called(lambda: outcome(compiled, x, edges, edge_attr))
 
 
@@ -236,6 +236,40 @@ def test_the_linear_maps_of_many_nodes_and_with_a_hook(name, device):
         linear = layer.lin_r if name == "GATv2Conv" else layer.lin_query
         linear.register_forward_hook(lambda _, inputs, out: 2 * out)
     torch.testing.assert_close(*(outcome(one, x[:50], edges % 50, None) for one in (ours, theirs)))
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv"])
+def test_the_features_of_an_old_loop_count_for_nothing(name, device):
+    x, edges = leaf(2, 4), torch.tensor([[0, 1, 1], [1, 0, 1]])
+    edge_attr = torch.tensor([0.5, 0.5, torch.inf], dtype=torch.double, requires_grad=True)
+    layers = pair(name, device, edge_dim=1)
+    torch.testing.assert_close(*(outcome(one, x, edges, edge_attr) for one in layers))
+
+
+def test_no_edges_with_features_of_no_width(device):
+    x, edges = leaf(2, 4), torch.zeros(2, 0, dtype=torch.long)
+    layers = pair("GATConv", device, edge_dim=3, add_self_loops=False)
+    torch.testing.assert_close(*(outcome(one, x, edges, leaf(0)) for one in layers))
+
+
+@every_layer
+def test_the_gradient_by_the_returned_weights(name, device):
+    x, edges, edge_attr, results = leaf(7, 4), torch.randint(7, (2, 30)), leaf(30, 3), []
+    for layer, where in zip(pair(name, device, heads=2, edge_dim=3), [device, "cpu"], strict=True):
+        arguments = (one.to(where) for one in (x, edges, edge_attr))
+        out, (_, weights) = layer(*arguments, return_attention_weights=True)
+        results.append(torch.autograd.grad(out.sin().sum(), weights))
+    torch.testing.assert_close(*results, check_device=False)
+
+
+@every_layer
+def test_a_vectorised_jacobian(name, device):
+    x, edges = leaf(7, 4), torch.randint(7, (2, 30))
+    results = [
+        functional.jacobian(partial(layer, edge_index=edges.to(where)), x.to(where), vectorize=True)
+        for layer, where in zip(pair(name, device, heads=2), [device, "cpu"], strict=True)
+    ]
+    torch.testing.assert_close(*results, check_device=False)
 
 
 def test_gat_makes_no_row_of_features_for_an_edge(device):

@@ -42,7 +42,8 @@ class AttentionMethods:
             bias: `[nnz, H]`. -inf masks an entry.
             edge: `[nnz, H, D]`, where `Dv` is `D`.
             dropout: the chance that a weight is dropped. Pass 0 when not training.
-            generator: for dropout, on the device of the pattern.
+            generator: for dropout, on the device of the pattern. Not for compiled code, nor inside
+                a checkpoint, which would not rewind it.
             return_weights: whether to return the `[nnz, H]` weights after dropout too.
 
         Returns:
@@ -123,6 +124,11 @@ def _attend(
     generator: torch.Generator | None,
     return_weights: bool,
 ) -> Attended:
+    if isinstance(factor, Tensor) and factor.requires_grad:
+        raise TypeError(
+            f"torch_ext.CSR.{method}: a scale or slope is a number, and gets no gradient. To learn "
+            "a scale, multiply q by it"
+        )
     csr = cast("CSR", methods)
     csr._require_rows(method, name_of_second, operands[1], csr.shape[1], "columns")
     out, weights = ops._attend.default(
@@ -134,5 +140,6 @@ def _attend(
         draw_seed(1, csr.device, generator) if dropout else None,
         dropout,
         "after" if return_weights else None,
+        False,
     )
     return (out, weights) if return_weights else out

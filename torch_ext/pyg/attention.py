@@ -53,14 +53,17 @@ class AttentionGraph(NamedTuple):
         return edges, torch.cat([of_edges, of_loops])
 
 
-def _loop_attr(edge_index: Any, edge_attr: Tensor, loops: int, fill_value: Any) -> Tensor:
-    if not isinstance(fill_value, str):
-        filled: Tensor = compute_loop_attr(edge_index, edge_attr, loops, False, fill_value)
-        return filled
+def _with_loops(edge_index: Any, edge_attr: Tensor, loops: int, fill_value: Any) -> Tensor:
+    """The old loops stay, since dropping them would wait for the GPU, but count for nothing."""
     source, target = functions.plain(for_pyg(edge_index))
-    # The old loops go to a spare row, since dropping them would wait for the GPU.
-    index = torch.where(source == target, loops, target).clamp(max=loops)
-    return functions.scatter(utils.scatter, edge_attr, index, 0, loops + 1, fill_value)[:-1]
+    is_loop = source == target
+    edge_attr = edge_attr.masked_fill(is_loop.view(-1, *[1] * (edge_attr.dim() - 1)), 0)
+    if isinstance(fill_value, str):
+        index = torch.where(is_loop, loops, target).clamp(max=loops)
+        new = functions.scatter(utils.scatter, edge_attr, index, 0, loops + 1, fill_value)[:-1]
+    else:
+        new = compute_loop_attr(edge_index, edge_attr, loops, False, fill_value)
+    return torch.cat([edge_attr, new])
 
 
 def _checked_attr(edge_attr: Tensor, edges: int) -> Tensor:
@@ -103,8 +106,7 @@ def attention_graph(
     if edge_attr is not None:
         edge_attr = _checked_attr(edge_attr, edge_count(edges))
         if new_loops is not None:
-            of_loops = _loop_attr(edges, edge_attr, new_loops, layer.fill_value)
-            edge_attr = torch.cat([edge_attr, of_loops])
+            edge_attr = _with_loops(edges, edge_attr, new_loops, layer.fill_value)
     seed = draw_seed(1, graph.indptr.device) if dropout else None
     return AttentionGraph(graph, edge_attr, (seed, dropout), edge_index, new_loops)
 

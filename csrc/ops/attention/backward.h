@@ -103,7 +103,9 @@ struct Differentiating : Scoring<Score> {
   using Sum = std::conditional_t<Score::kIsAdditive, Float, Two<Float>>;
   using OfRow = std::conditional_t<IsTransposed, Target<Float>, Normalizer<Float>>;
   static constexpr bool kSumsOverHead = true;
-  static constexpr int kTensors = Score::kTensors + 1;
+  // By column, the gradient and the Target too.
+  static constexpr int kPacksPerEntry =
+      (IsTransposed ? Score::kRowPacks + 2 : Score::kColumnPacks) + Score::kHasEdge;
 
   const T* grad;
   const OfRow* of_rows;

@@ -127,7 +127,7 @@ struct Attending : Scoring<Score> {
   using Sum = Float;
   using Reducer = SoftmaxSum<Score>;
   static constexpr bool kSumsOverHead = !Score::kIsAdditive;
-  static constexpr int kTensors = Score::kTensors;
+  static constexpr int kPacksPerEntry = Score::kColumnPacks + Score::kHasEdge;
 
   Float* per_head;  // the scores
 

@@ -20,6 +20,12 @@ constexpr int64_t kMostToJoin = 1 << 23;
 constexpr size_t weight_of(size_t map) { return 1 + 2 * map; }
 constexpr size_t bias_of(size_t map) { return 2 + 2 * map; }
 
+// Not by flatten, which the vmap of torch.autograd.functional lacks.
+Tensor as_matrix(const Tensor& grad) {
+  if (grad.dim() == 2) return grad;
+  return grad.reshape_symint({grad.sym_size(0), grad.sym_size(1) * grad.sym_size(2)});
+}
+
 Tensors gradients_joined(const Tensors& grads, const Saved& saved) {
   const Tensor grad = at::cat(grads, 1);
   const Tensor of_weights = grad.t().mm(saved.tensors[0]);
@@ -61,7 +67,7 @@ Tensors maps_backward(const Tensors& by_head, const Saved& saved) {
     joins &= grad.defined() && !at::isTensorSubclassLike(grad) &&
              saved.is_wanted[weight_of(grads.size())];
     if (joins) elements += grad.numel();
-    grads.push_back(grad.defined() ? grad.flatten(1) : grad);
+    grads.push_back(grad.defined() ? as_matrix(grad) : grad);
   }
   return joins && elements <= kMostToJoin ? gradients_joined(grads, saved)
                                           : gradients_one_by_one(grads, saved);

@@ -182,7 +182,9 @@ bool batch_attention(BatchedCall& call) {
 }
 
 // The methods of CSR. The second result is the weights "before" or "after" dropout, or empty.
-std::tuple<Tensor, Tensor> method(Attention attention, std::optional<std::string_view> weights) {
+// With `through_weights` the first is made from them, so that it has a gradient by them as in PyG.
+std::tuple<Tensor, Tensor> method(Attention attention, std::optional<std::string_view> weights,
+                                  bool through_weights) {
   constexpr const char* kNames[] = {"CSR.attention", "CSR.gat", "CSR.gatv2"};
   const OpChecks check(kNames[static_cast<size_t>(attention.kind)]);
   // Autocast mixes precisions. As in sddmm, the features take the widest of theirs.
@@ -198,10 +200,21 @@ std::tuple<Tensor, Tensor> method(Attention attention, std::optional<std::string
   attention.check(check);
   const Attended result = call_attention(attention, weights.has_value());
   if (!weights) return {result.out, result.scores};
-  Tensor softmax = call_softmax(result.scores, attention.matrix.own);
-  if (weights == "after" && attention.dropout > 0)
-    softmax = softmax.mul(call_dropout_factors(attention));
-  return {result.out, autocasts ? softmax : softmax.to(result.out.scalar_type())};
+  const Pattern& own = attention.matrix.own;
+  const at::ScalarType dtype = result.out.scalar_type();
+  const auto dropped = [&](const Tensor& softmax) {
+    return attention.dropout > 0 ? softmax.mul(call_dropout_factors(attention)) : softmax;
+  };
+  Tensor returned = call_softmax(result.scores, own);
+  if (weights == "after") returned = dropped(returned);
+  if (!autocasts) returned = returned.to(dtype);
+  if (!through_weights || !returned.requires_grad()) return {result.out, returned};
+
+  const Tensor used = (weights == "after" ? returned : dropped(returned)).to(dtype);
+  Tensor out = call_csr_spmm(own, attention.values(), used, "sum", attention.matrix.transpose);
+  if (attention.kind == ScoreKind::kDot && attention.edge.defined())
+    out = out.add(call_segment_reduce(attention.edge.mul(used.unsqueeze(-1)), own, "sum"));
+  return {out, returned};
 }
 
 }  // namespace
@@ -256,8 +269,8 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
       library,
       "_dropout_factors(Tensor seed, SymInt count, float dropout, bool in_float64) -> Tensor")
       .no_autograd();
-  define_composite<with_attention<method, std::optional<std::string_view>>>(
-      library, "_attend" + shared + "str? weights) -> (Tensor, Tensor)");
+  define_composite<with_attention<method, std::optional<std::string_view>, bool>>(
+      library, "_attend" + shared + "str? weights, bool through_weights) -> (Tensor, Tensor)");
 }
 
 }  // namespace torch_ext::ops

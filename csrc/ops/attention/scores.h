@@ -7,6 +7,8 @@
 //   of_column(f, i, d), of_edge     feature i's share of those gradients
 //   write_column(...)               stores a column's sums
 //
+// kRowPacks and kColumnPacks count the tensors of features that it reads at each end.
+//
 // An additive one has no products: its sum is a number of the row plus one of the column.
 #pragma once
 
@@ -70,7 +72,8 @@ struct DotProduct {
   using ColumnSums = Two<Float>;
   static constexpr bool kIsAdditive = false;
   static constexpr bool kHasEdge = HasEdge;
-  static constexpr int kTensors = HasEdge ? 4 : 3;
+  static constexpr int kRowPacks = 1;
+  static constexpr int kColumnPacks = 2;
 
   const T* q;
   const T* k;
@@ -133,7 +136,8 @@ struct Gatv2 {
   using ColumnSums = Two<Float>;
   static constexpr bool kIsAdditive = false;
   static constexpr bool kHasEdge = HasEdge;
-  static constexpr int kTensors = HasEdge ? 3 : 2;
+  static constexpr int kRowPacks = 1;
+  static constexpr int kColumnPacks = 1;
 
   const T* x_row;
   const T* x_col;
@@ -201,7 +205,8 @@ struct Gat {
   using ColumnSums = Float;
   static constexpr bool kIsAdditive = true;
   static constexpr bool kHasEdge = false;
-  static constexpr int kTensors = 1;
+  static constexpr int kRowPacks = 0;
+  static constexpr int kColumnPacks = 1;
 
   const Float* a_row;
   const Float* a_col;

@@ -35,6 +35,9 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
                 x, for_pyg(edge_index), edge_attr, size, return_attention_weights
             )
 
+        # Without edges, PyG does not look at the shape of their features.
+        if edge_attr is not None and edge_attr.shape == (0,) and not self.add_self_loops:
+            edge_attr = None
         with_weights = attention.asks_for_weights(return_attention_weights)
         graph = attention.attention_graph(
             self,
@@ -77,7 +80,7 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         results: tuple[Tensor, Tensor] = ops._attend.default(
             *graph.messages,
             *(of_target, of_source, self._by_head(values), of_edges, None),
-            *("gat", self.negative_slope, *graph.dropout, "after" if with_weights else None),
+            *("gat", self.negative_slope, *graph.dropout, "after" if with_weights else None, True),
         )
         return results
 

@@ -49,7 +49,13 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
         out, weights = ops._attend.default(
             *graph.messages,
             *(x_row, x_col, self.att.squeeze(0), None, edge),
-            *("gatv2", self.negative_slope, *graph.dropout, "after" if with_weights else None),
+            *(
+                "gatv2",
+                self.negative_slope,
+                *graph.dropout,
+                "after" if with_weights else None,
+                True,
+            ),
         )
         out = attention.merged_heads(self, graph.reduced(out, reduce))
         out = attention.with_residual_and_bias(self, out, target, self.bias)

@@ -22,7 +22,7 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
         return_attention_weights: bool | None = None,
     ) -> Any:
         source, target = (x, x) if isinstance(x, Tensor) else x
-        obstacle = None
+        obstacle = "the targets have no features" if target is None else None
         if (edge_attr is None) != (self.lin_edge is None):
             obstacle = "only one of edge_attr and edge_dim is given"
         reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
@@ -46,7 +46,7 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
         out, weights = ops._attend.default(
             *graph.messages,
             *(q, k, v, None, edge),
-            *("dot", None, *graph.dropout, "before" if with_weights else None),
+            *("dot", None, *graph.dropout, "before" if with_weights else None, True),
         )
         out = attention.merged_heads(self, graph.reduced(out, reduce))
         if own:
