@@ -22,7 +22,7 @@ LAYER_TARGETS = {"GAT": (3, 3e9), "GATv2": (14, 3.5e9), "Transformer": (7.5, 5e9
 def operands(method: str, nodes: int, device: torch.device) -> list[Tensor]:
     """Those of the method, and then the gradient of its result."""
     wide, by_head = (nodes, *HEADS), (nodes, HEADS[0])
-    shapes = {
+    shapes: dict[str, list[tuple[int, ...]]] = {
         "attention": [wide, wide, wide],
         "gat": [by_head, by_head, wide],
         "gatv2": [wide, wide, HEADS],

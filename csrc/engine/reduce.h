@@ -106,7 +106,8 @@ class SpanReduction {
     for (int first = 0; first < tile.count;) {
       if (kPrefetches && (first & (groups_.count() * kRun - 1)) == 0) prefetch_after(tile, first);
       const int end = first + groups_.count() * kLong;
-      if (enders_of(load_run<kLong>(tile.marks + first + groups_.own() * kLong)) == 0) {
+      const int own = first + groups_.own() * kLong;
+      if (enders_of(load_run<kLong>(tile.marks + own)) == 0) {
         add_inside_row(load<RunByHead<N, Message, kLong, true>>(tile, first));
         first = end;
         continue;

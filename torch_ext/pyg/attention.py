@@ -10,12 +10,13 @@ from torch_geometric.utils.loop import compute_loop_attr
 from torch_geometric.utils.sparse import set_sparse_value
 
 from torch_ext._ops.seeds import draw_seed
+from torch_ext._ops.segment import Reduce
 from torch_ext.pyg import functions
 from torch_ext.pyg.fallback import is_sparse
 from torch_ext.pyg.graphs import edge_count, for_pyg, listed
 from torch_ext.pyg.messages import Messages, messages
 
-REDUCTIONS = ("sum", "mean")
+REDUCTIONS: tuple[Reduce, ...] = ("sum", "mean")
 _FALSE_RETURNS_WEIGHTS = torch_geometric.__version__.startswith(("2.6.", "2.7."))
 
 
@@ -91,7 +92,7 @@ def attention_graph(
         edge_index, _ = utils.add_self_loops(*utils.remove_self_loops(edge_index, edge_attr))
         self_loops = False
     edges, _ = listed(edge_index)
-    new_loops = torch.sym_min(*shape) if self_loops else None
+    new_loops: Any = torch.sym_min(*shape) if self_loops else None
     dropout = float(layer.dropout) if layer.training else 0.0
     needs_order = with_weights or edge_attr is not None
     graph = messages(

@@ -7,8 +7,8 @@
 
 namespace torch_ext::ops {
 
-template <typename Score>
-void sweep(const AttentionJob& job, const Pass& pass, const auto& engine) {
+template <typename Score, typename Engine>
+void sweep(const AttentionJob& job, const Pass& pass, const Engine& engine) {
   const auto reduce = [&]<typename Message>(const Message& message) {
     engine.reduce(pass, message, typename Message::Reducer(job));
   };

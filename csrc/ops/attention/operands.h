@@ -20,8 +20,8 @@ struct Operands {
   at::Tensor by_row;
   at::Tensor by_col;
   at::Tensor v_or_att;
-  at::Tensor bias;
-  at::Tensor edge;
+  at::Tensor bias{};
+  at::Tensor edge{};
 
   [[nodiscard]] Operands map(const auto& change) const {
     const auto own = [&](const at::Tensor& one) { return one.defined() ? change(one) : one; };

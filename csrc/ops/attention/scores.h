@@ -40,9 +40,9 @@ struct NoFeatures {
   TORCH_EXT_HOST_DEVICE float operator[](int /*i*/) const { return -0.0F; }
 };
 
-template <bool HasEdge>
-TORCH_EXT_HOST_DEVICE auto load_edge([[maybe_unused]] const auto& ends,
-                                     [[maybe_unused]] const auto* edge) {
+template <bool HasEdge, typename AnyEnds, typename T>
+TORCH_EXT_HOST_DEVICE auto load_edge([[maybe_unused]] const AnyEnds& ends,
+                                     [[maybe_unused]] const T* edge) {
   if constexpr (HasEdge) {
     return ends.entry.once_of_id(edge);
   } else {

@@ -90,7 +90,7 @@ class SpeltOut {
 
   // q . (k + edge), with the q of one and the rest of the other.
   [[nodiscard]] Tensor products(const Operands& of_q, const Operands& x) const {
-    const Tensor plain = call_csr_sddmm(own_, of_q.by_row, x.by_col, "dot");
+    Tensor plain = call_csr_sddmm(own_, of_q.by_row, x.by_col, "dot");
     if (!x.edge.defined()) return plain;
     return plain.add(call_gather(of_q.by_row, own_, own_.nnz()).mul(x.edge).sum(-1));
   }

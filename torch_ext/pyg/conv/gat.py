@@ -85,7 +85,7 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         return results
 
     def _by_head(self, features: Tensor) -> Tensor:
-        return features.unflatten(1, (self.heads, self.out_channels))
+        return torch.unflatten(features, 1, (self.heads, self.out_channels))
 
     def _score(self, features: Tensor, vectors: Tensor) -> Tensor:
         """Each head's dot product, as one thin matrix product that reads the features once."""
