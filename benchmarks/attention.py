@@ -95,7 +95,7 @@ def planned(setting: Setting, worker: Any) -> Iterator[Work]:
             speedup, memory = targets if heads == HEADS and setting.on_gpu else (None, None)
             yield Work(
                 "an attention layer on rmat",
-                f"{kind}, {heads[0]} heads of {heads[1]}",
+                f"{kind}, {heads[0]} x {heads[1]}",
                 "attention_step",
                 (kind, heads, setting),
                 speedup,

@@ -147,7 +147,9 @@ def test_which_weights_come_back_under_dropout(name, device):
 @every_layer
 def test_a_seed_drops_the_same_edges_on_every_path(name, device):
     layer = pair(name, device, heads=2, dropout=0.5)[0]
+    # Without loops, which returning the weights drops from the list.
     x, edges = leaf(7, 4).to(device), torch.randint(7, (2, 30), device=device)
+    edges = edges[:, edges[0] != edges[1]]
     calls = [
         lambda: layer(x, edges),
         lambda: layer(x, pyg.to_csr(edges, 7)),

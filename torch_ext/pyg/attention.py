@@ -32,7 +32,6 @@ class AttentionGraph(NamedTuple):
     # The arguments `seed` and `dropout` of an op.
     dropout: tuple[Tensor | None, float]
     edge_index: Any
-    new_loops: int | None
 
     def reduced(self, sums: Tensor, reduce: str) -> Tensor:
         if reduce == "sum":
@@ -42,20 +41,13 @@ class AttentionGraph(NamedTuple):
         return (sums / lengths.to(torch.promote_types(sums.dtype, torch.float32))).to(sums.dtype)
 
     def with_edges(self, weights: Tensor) -> tuple[Any, Tensor]:
-        """As PyG returns them. Dropping the old self loops waits for the GPU, as it does there."""
+        """As PyG returns them."""
         edges = for_pyg(self.edge_index)
-        if is_sparse(edges):
-            return set_sparse_value(edges, weights), weights
-        if self.new_loops is None:
-            return edges, weights
-        of_edges, of_loops = weights.split([edge_count(edges), self.new_loops])
-        edges, of_edges = utils.remove_self_loops(edges, of_edges)
-        edges, _ = utils.add_self_loops(edges, num_nodes=self.new_loops)
-        return edges, torch.cat([of_edges, of_loops])
+        return set_sparse_value(edges, weights) if is_sparse(edges) else edges, weights
 
 
 def _with_loops(edge_index: Any, edge_attr: Tensor, loops: int, fill_value: Any) -> Tensor:
-    """The old loops stay, since dropping them would wait for the GPU, but count for nothing."""
+    """With a row for each new loop. Any old loops stay, but count for nothing."""
     source, target = functions.plain(for_pyg(edge_index))
     is_loop = source == target
     edge_attr = edge_attr.masked_fill(is_loop.view(-1, *[1] * (edge_attr.dim() - 1)), 0)
@@ -87,29 +79,29 @@ def attention_graph(
     self_loops: bool,
     with_weights: bool,
 ) -> AttentionGraph:
-    if self_loops and is_sparse(edge_index):
-        # The weights that a layer returns are in the order of this new matrix.
-        edge_index, _ = utils.add_self_loops(*utils.remove_self_loops(edge_index, edge_attr))
+    if edge_attr is not None:
+        edge_attr = _checked_attr(edge_attr, edge_count(listed(edge_index)[0]))
+    if self_loops and (with_weights or is_sparse(edge_index)):
+        # The weights are for PyG's own list of edges. Dropping the old loops waits for the GPU.
+        edge_index, edge_attr = utils.remove_self_loops(for_pyg(edge_index), edge_attr)
+        if edge_attr is not None:
+            edge_attr = _with_loops(edge_index, edge_attr, min(shape), layer.fill_value)
+        edge_index, _ = utils.add_self_loops(edge_index, num_nodes=min(shape))
         self_loops = False
-    edges, _ = listed(edge_index)
-    new_loops: Any = torch.sym_min(*shape) if self_loops else None
+    elif self_loops and edge_attr is not None:
+        edge_attr = _with_loops(edge_index, edge_attr, min(shape), layer.fill_value)
     dropout = float(layer.dropout) if layer.training else 0.0
-    needs_order = with_weights or edge_attr is not None
     graph = messages(
         layer.flow,
-        edges,
+        listed(edge_index)[0],
         shape,
         transposed=torch.is_grad_enabled(),
         self_loops=self_loops,
         # With dropout too, so that a seed drops the same edges in every form of a graph.
-        with_ids=needs_order or dropout != 0,
+        with_ids=with_weights or edge_attr is not None or dropout != 0,
     )
-    if edge_attr is not None:
-        edge_attr = _checked_attr(edge_attr, edge_count(edges))
-        if new_loops is not None:
-            edge_attr = _with_loops(edges, edge_attr, new_loops, layer.fill_value)
     seed = draw_seed(1, graph.indptr.device) if dropout else None
-    return AttentionGraph(graph, edge_attr, (seed, dropout), edge_index, new_loops)
+    return AttentionGraph(graph, edge_attr, (seed, dropout), edge_index)
 
 
 def merged_heads(layer: Any, out: Tensor) -> Tensor:
