@@ -20,7 +20,7 @@ def engine_program(tmp_path_factory):
     return program
 
 
-def test_attention_and_edge_features_are_small_structs(engine_program, device):
+def test_edge_features_are_a_small_struct(engine_program, device):
     tests, count = ("Cpu*", 2) if device == "cpu" else ("Gpu*", 3)
     output = succeeded(run(engine_program, f"--gtest_filter={tests}"))
     assert re.search(rf"PASSED  \] {count} tests", output)

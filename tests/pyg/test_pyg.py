@@ -283,7 +283,7 @@ def test_one_compiled_graph_serves_many_graphs(form, device, compile_afresh):
         assert_match(compiled, network, floats(nodes, 5, device=device), graph, graph)
         counts.append(counter.frame_count)
     x = floats(nodes, 5, device=device)
-    assert {"_propagate", "_gat"} <= set(ops_called(lambda: compiled(x, graph)))
+    assert {"_propagate", "_attention"} <= set(ops_called(lambda: compiled(x, graph)))
     # An EdgeIndex makes its size a constant.
     assert counts[0] == counts[1] or isinstance(graph, EdgeIndex)
 
