@@ -46,7 +46,7 @@ def turbo_methods(edges: Tensor, nodes: int) -> dict[str, Callable[..., Tensor]]
     graph = make(edges, nodes, index_dtype=torch.int32).to(edges.device)
     return {
         "attention": lambda q, k, v: turbo.graph_transformer_aggr(
-            graph, q, q, k, v, HEADS[1] ** -0.5
+            graph, q, k, q, v, HEADS[1] ** -0.5
         ),
         "gatv2": partial(turbo.gatv2_aggr, graph),
     }

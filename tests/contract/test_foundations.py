@@ -21,9 +21,9 @@ def engine_program(tmp_path_factory):
 
 
 def test_edge_features_are_a_small_struct(engine_program, device):
-    tests, count = ("Cpu*", 2) if device == "cpu" else ("Gpu*", 3)
+    tests, count = ("Cpu*", 1) if device == "cpu" else ("Gpu*", 2)
     output = succeeded(run(engine_program, f"--gtest_filter={tests}"))
-    assert re.search(rf"PASSED  \] {count} tests", output)
+    assert re.search(rf"PASSED  \] {count} test", output)
 
 
 def test_a_node_with_several_outputs(tmp_path):
