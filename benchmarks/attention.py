@@ -45,6 +45,7 @@ def turbo_methods(edges: Tensor, nodes: int) -> dict[str, Callable[..., Tensor]]
     make = turbo.AdjacencyForwardBackwardWithNodeBuckets.from_edge_list
     graph = make(edges, nodes, index_dtype=torch.int32).to(edges.device)
     return {
+        # Its Q is of the sources, and its K of the targets.
         "attention": lambda q, k, v: turbo.graph_transformer_aggr(
             graph, q, k, q, v, HEADS[1] ** -0.5
         ),
@@ -88,9 +89,9 @@ def attention_cases(setting: Setting) -> Iterator[Case]:
             )
 
 
-def planned(setting: Setting, worker: Any) -> Iterator[Work]:
+def planned(shapes: list[tuple[int, int]], setting: Setting, worker: Any) -> Iterator[Work]:
     ours, eager = worker(), worker()
-    for heads in [HEADS, (8, 8), (1, 256)]:
+    for heads in shapes:
         for kind, targets in LAYER_TARGETS.items():
             speedup, memory = targets if heads == HEADS and setting.on_gpu else (None, None)
             yield Work(
@@ -106,4 +107,6 @@ def planned(setting: Setting, worker: Any) -> Iterator[Work]:
 
 
 def attention_layer_cases(setting: Setting) -> Iterator[Case]:
-    return planned_cases(setting, planned)
+    # Apart, since eager PyG needs the memory that more waiting workers would hold.
+    for shapes in [[HEADS], [(8, 8), (1, 256)]]:
+        yield from planned_cases(setting, partial(planned, shapes))

@@ -55,9 +55,6 @@ def attention_step(kind: str, heads: tuple[int, int], setting: Setting, variant:
     layer = prepared(layer, variant, dynamic=False)
     if variant == "ours":
         graph = importlib.import_module("torch_ext.pyg").to_csr(graph, nodes)
-    else:
-        # Sorted by target, as a CSR is.
-        graph = graph[:, (graph[1] * nodes + graph[0]).argsort()]
     return lambda: torch.autograd.grad(layer(x, graph), wanted, grad)[0][:1000]
 
 

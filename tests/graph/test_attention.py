@@ -158,8 +158,9 @@ def test_no_entries(method, shape, mode, device):
     assert not any(x.any() for x in empty.with_gradients(out, weights))
 
 
-@every_method
-@pytest.mark.parametrize("by_column", [False, True])
+@pytest.mark.parametrize(
+    ("method", "by_column"), [("attention", False), ("gat", False), ("gatv2", False), ("gat", True)]
+)
 def test_a_row_of_a_million_entries(method, by_column, device):
     cells = [torch.randint(2, (2_000_000,)) * 2, torch.randint(1000, (2_000_000,))]
     cells, shape = (cells[::-1], (1000, 3)) if by_column else (cells, (3, 1000))

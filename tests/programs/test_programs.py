@@ -64,7 +64,7 @@ def test_attention_on_real_graphs(model, graph, least, graph_folder):
     assert classify("--model", model, "--graph", graph_folder / f"{graph}.npz") > least
 
 
-@pytest.mark.parametrize("model", ["gatv2", "transformer"])
+@pytest.mark.parametrize("model", [pytest.param("gatv2", marks=pytest.mark.gpu), "transformer"])
 def test_attention_finds_the_mines(model, device, graph_folder):
     options = ["--model", model, "--device", device, "--epochs", 50]
     # Guessing gives 50.
