@@ -32,10 +32,8 @@ def operands(method: str, nodes: int, device: torch.device) -> list[Tensor]:
 
 def with_backward(function: Callable[..., Tensor], tensors: list[Tensor]) -> Run:
     """It returns the gradient of the second operand, which needs every sweep."""
-    leaves = [tensor.detach().requires_grad_() for tensor in tensors[:-1]]
-    return lambda: torch.autograd.grad(function(*leaves).view_as(tensors[-1]), leaves, tensors[-1])[
-        1
-    ]
+    leaves, grad = [tensor.detach().requires_grad_() for tensor in tensors[:-1]], tensors[-1]
+    return lambda: torch.autograd.grad(function(*leaves).view_as(grad), leaves, grad)[1]
 
 
 def turbo_methods(edges: Tensor, nodes: int) -> dict[str, Callable[..., Tensor]]:

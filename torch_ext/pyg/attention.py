@@ -9,6 +9,7 @@ from torch_geometric import utils
 from torch_geometric.utils.loop import compute_loop_attr
 from torch_geometric.utils.sparse import set_sparse_value
 
+from torch_ext._library import ops
 from torch_ext._ops.seeds import draw_seed
 from torch_ext._ops.segment import Reduce
 from torch_ext.pyg import functions
@@ -32,6 +33,24 @@ class AttentionGraph(NamedTuple):
     # The arguments `seed` and `dropout` of an op.
     dropout: tuple[Tensor | None, float]
     edge_index: Any
+    with_weights: bool
+
+    def attend(
+        self,
+        score: str,
+        operands: tuple[Tensor, Tensor, Tensor],
+        *,
+        bias: Tensor | None = None,
+        edge: Tensor | None = None,
+        negative_slope: float | None = None,
+        weights: str = "after",
+    ) -> tuple[Tensor, Tensor]:
+        """The sums, and if they are wanted the weights from "before" or "after" dropout."""
+        options = score, negative_slope, *self.dropout, weights if self.with_weights else None
+        results: tuple[Tensor, Tensor] = ops._attend.default(
+            *self.messages, *operands, bias, edge, *options, through_weights=True
+        )
+        return results
 
     def reduced(self, sums: Tensor, reduce: str) -> Tensor:
         if reduce == "sum":
@@ -101,7 +120,7 @@ def attention_graph(
         with_ids=with_weights or edge_attr is not None or dropout != 0,
     )
     seed = draw_seed(1, graph.indptr.device) if dropout else None
-    return AttentionGraph(graph, edge_attr, (seed, dropout), edge_index)
+    return AttentionGraph(graph, edge_attr, (seed, dropout), edge_index, with_weights)
 
 
 def merged_heads(layer: Any, out: Tensor) -> Tensor:

@@ -60,13 +60,13 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
                 out = self._by_head(out).mean(1)
             return attention.with_residual_and_bias(self, out, target, None if is_inside else bias)
 
-        out, weights = self._attended(graph, source, target, with_weights)
+        out, weights = self._attended(graph, source, target)
         out = attention.merged_heads(self, graph.reduced(out, reduce))
         out = attention.with_residual_and_bias(self, out, target, bias)
         return (out, graph.with_edges(weights)) if with_weights else out
 
     def _attended(
-        self, graph: AttentionGraph, source: Tensor, target: Tensor | None, with_weights: bool
+        self, graph: AttentionGraph, source: Tensor, target: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         values = (self.lin_src if self.lin is None else self.lin)(source)
         of_source = self._score(values, self.att_src)
@@ -77,12 +77,8 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         else:
             of_target = self._score(values if target is source else self.lin(target), self.att_dst)
         of_edges = None if graph.edge_attr is None else self._score_edges(graph.edge_attr)
-        results: tuple[Tensor, Tensor] = ops._attend.default(
-            *graph.messages,
-            *(of_target, of_source, self._by_head(values), of_edges, None),
-            *("gat", self.negative_slope, *graph.dropout, "after" if with_weights else None, True),
-        )
-        return results
+        operands = of_target, of_source, self._by_head(values)
+        return graph.attend("gat", operands, bias=of_edges, negative_slope=self.negative_slope)
 
     def _by_head(self, features: Tensor) -> Tensor:
         return torch.unflatten(features, 1, (self.heads, self.out_channels))

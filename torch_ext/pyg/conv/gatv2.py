@@ -3,7 +3,6 @@ from typing import Any
 from torch import Tensor
 from torch_geometric import nn
 
-from torch_ext._library import ops
 from torch_ext.pyg import attention
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import for_pyg, shape_for
@@ -46,16 +45,9 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
         else:
             x_col, x_row = each_map(source, [self.lin_l, self.lin_r], [self.heads] * 2)
         edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
-        out, weights = ops._attend.default(
-            *graph.messages,
-            *(x_row, x_col, self.att.squeeze(0), None, edge),
-            *(
-                "gatv2",
-                self.negative_slope,
-                *graph.dropout,
-                "after" if with_weights else None,
-                True,
-            ),
+        operands = x_row, x_col, self.att.squeeze(0)
+        out, weights = graph.attend(
+            "gatv2", operands, edge=edge, negative_slope=self.negative_slope
         )
         out = attention.merged_heads(self, graph.reduced(out, reduce))
         out = attention.with_residual_and_bias(self, out, target, self.bias)

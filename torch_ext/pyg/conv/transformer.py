@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch_geometric import nn
 
-from torch_ext._library import ops
 from torch_ext.pyg import attention
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import for_pyg, shape_for
@@ -43,11 +42,7 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
         )
         heads = (-1, self.heads, self.out_channels)
         edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
-        out, weights = ops._attend.default(
-            *graph.messages,
-            *(q, k, v, None, edge),
-            *("dot", None, *graph.dropout, "before" if with_weights else None, True),
-        )
+        out, weights = graph.attend("dot", (q, k, v), edge=edge, weights="before")
         out = attention.merged_heads(self, graph.reduced(out, reduce))
         if own:
             out = self._with_own_row(out, *own)
