@@ -131,7 +131,7 @@ def poisoned_memory():
 
 
 def outputs(result):
-    return result if isinstance(result, tuple) else (result,)
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def assert_same(actual, expected):

@@ -6,7 +6,10 @@ Each operator is also `torch.ops.torch_ext.<name>`. docs/operators.md is the ref
 import sys
 
 from torch_ext import _ops, launch, scatter
+from torch_ext._graph.block import Block
 from torch_ext._graph.csr import CSR
+from torch_ext._graph.host import HostFeatures
+from torch_ext._graph.sampler import NeighborSampler
 from torch_ext._library import built_with_cuda, get_include, get_library
 from torch_ext._ops.fill import fill_
 from torch_ext._ops.lookup import csr_find, csr_lookup
@@ -19,6 +22,9 @@ from torch_ext._stand_in import stand_in
 
 __all__ = [
     "CSR",
+    "Block",
+    "HostFeatures",
+    "NeighborSampler",
     "all_finite",
     "all_true",
     "binary_search",

@@ -85,6 +85,11 @@ def transform_level() -> int | None:
     return torch._C._functorch.maybe_current_level()
 
 
+def version_of(tensor: Tensor) -> int:
+    """It grows when the tensor is changed in place. An inference tensor keeps no count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def uncoalesced_indices(sparse: Tensor) -> Tensor:
     return sparse._indices()
 

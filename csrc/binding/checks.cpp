@@ -129,6 +129,12 @@ void OpChecks::row_count(const char* name, const Tensor& tensor, const c10::SymI
                     tensor.sym_sizes());
 }
 
+void OpChecks::seed(const Tensor& seed, const Tensor& indptr) const {
+  dtype("seed", seed, kInt64);
+  same_device("seed", seed, "indptr", indptr);
+  shape("seed", seed, {2});
+}
+
 void OpChecks::not_negative(const char* name, const c10::SymInt& value) const {
   TORCH_EXT_REQUIRE(*this, holds(value.sym_ge(0)), name, " must not be negative, got ", value);
 }

@@ -40,6 +40,7 @@ class DtypeSet {
 };
 
 inline constexpr DtypeSet kIndexDtypes("int32 or int64", {at::kInt, at::kLong});
+inline constexpr DtypeSet kInt64("int64", {at::kLong});
 inline constexpr DtypeSet kFlagDtypes("bool, int8 or uint8", {at::kBool, at::kChar, at::kByte});
 inline constexpr DtypeSet kFloatDtypes("float16, bfloat16, float32 or float64",
                                        {at::kHalf, at::kBFloat16, at::kFloat, at::kDouble});
@@ -114,6 +115,8 @@ class OpChecks {
   // A row for each of `count` things.
   void row_count(const char* name, const at::Tensor& tensor, const c10::SymInt& count,
                  const char* things) const;
+  // The two random words of a sampler, on the device of `indptr`.
+  void seed(const at::Tensor& seed, const at::Tensor& indptr) const;
   void not_negative(const char* name, const c10::SymInt& value) const;
   // Within kMaxCells.
   void matrix_shape(const c10::SymInt& rows, const c10::SymInt& cols) const;

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/bits.h"
+#include "torch_ext/kernel/access.h"
 
 namespace torch_ext::ops {
 
@@ -12,6 +13,11 @@ struct Seed {
   uint64_t key;
   uint64_t stream;
 };
+
+TORCH_EXT_HOST_DEVICE inline Seed load_seed(const int64_t* words) {
+  return {static_cast<uint64_t>(load_read_only(words)),
+          static_cast<uint64_t>(load_read_only(words + 1))};
+}
 
 struct RandomBits {
   uint64_t low;
@@ -23,6 +29,11 @@ struct RandomBits {
     const uint64_t middle = high * scale;
     const bool carries = middle + multiply_high(low, scale) < middle;
     return static_cast<int64_t>(multiply_high(high, scale) + (carries ? 1 : 0));
+  }
+
+  // Uniform, above 0 and below 1. It comes from the bits that below() all but ignores.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE double fraction() const {
+    return (static_cast<double>(low >> 12) + 0.5) * 0x1p-52;
   }
 };
 

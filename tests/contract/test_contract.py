@@ -23,6 +23,8 @@ def ops_with_tensors():
 def test_every_registered_op_has_a_row():
     # These sync and are never traced. The tests of CSR cover them.
     checking = {"_csr_from", "_csr_from_coo", "_csr_from_csr", "_csr_from_saved"}
+    # So do the tests of CSR.select_rows, of the loaders and of HostFeatures.
+    checking |= {"_select_rows", "_sample_subgraph", "_view_on_gpu"}
     assert ops_with_tensors() - checking == {op.name for op in OPS}
 
 

@@ -120,6 +120,12 @@ def test_a_device_that_is_not_current(op):
         ("index_to_ptr(torch.arange(999_983).repeat(2).cuda(), 10**6)", "index must ascend"),
         ("ptr_to_index(t(0, 3), 2)", "indptr[1] is 3, and must be from 0 to the size, 2"),
         ("CSR.from_coo(t(1), t(0), (2, 1)).sample_negative_cols(t(0, 1))", "row 1 is full"),
+        ("CSR.from_coo(t(1), t(0), (2, 2)).sample_neighbors(t(5), 1)[0]", "row 5 is out of range"),
+        (
+            "CSR.from_coo(t(1), t(0), (2, 2)).sample_neighbors(t(1), 1, weights=t(-1.0))[0]",
+            "sampling weight 0 is negative",
+        ),
+        ("HostFeatures(torch.ones(2, 3))[t(2)]", "row 2 is out of range for 2 rows of features"),
     ],
 )
 def test_a_bad_value_trips_a_device_assert(call, message):

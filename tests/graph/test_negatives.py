@@ -181,3 +181,43 @@ def test_what_only_the_kernel_sees(mode):
 def test_the_reference_generator_gives_the_published_answers():
     assert references.philox(0, 0) == 0x9B00DBD8_BC57AC4C_E169C58D_6627E8D5
     assert references.philox(2**128 - 1, 2**64 - 1) == 0x6D5451FD_A20BC7C6_41C83B0E_408F276D
+
+
+@pytest.mark.parametrize("col_range", [(0, 90), (0, 40), (35, 90), (17, 61)])
+def test_negative_cols_within_a_range(col_range, device, mode):
+    stored = torch.rand(3, 90) < 0.6
+    rows = torch.arange(3, device=device)
+    cols = mode(from_mask(stored, device, 2).sample_negative_cols)(rows, 3000, col_range=col_range)
+    counts = histogram(rows[:, None].expand_as(cols).flatten(), cols.flatten(), (3, 90))
+    allowed = ~stored & (torch.arange(90) >= col_range[0]) & (torch.arange(90) < col_range[1])
+    assert_same(counts > 0, allowed)
+    assert_uniform(counts[1][allowed[1]])
+
+
+def test_a_range_of_columns_that_has_no_negative():
+    csr, rows = ring(5, "cpu"), torch.tensor([1])
+    with pytest.raises(IndexError, match="row 1 is full"):
+        csr.sample_negative_cols(rows, col_range=(2, 3))
+    for col_range in [(-1, 3), (3, 2), (0, 6)]:
+        with pytest.raises(RuntimeError, match="range of columns must lie within 0 to 5"):
+            csr.sample_negative_cols(rows, col_range=col_range)
+
+
+@pytest.mark.parametrize("exclude_diagonal", [False, True])
+@pytest.mark.parametrize("nodes", [6, 70])
+def test_undirected_negatives(nodes, exclude_diagonal, device, mode):
+    stored = torch.rand(nodes, nodes) < 0.3
+    allowed = (~(stored | stored.T)).triu(int(exclude_diagonal))
+    sample, count = from_mask(stored, device, 2).sample_negatives, int(allowed.sum())
+    options = {"undirected": True, "exclude_diagonal": exclude_diagonal}
+    counts = histogram(*mode(sample)(30 * count, **options), stored.shape)
+    assert_same(counts > 0, allowed)
+    assert_uniform(counts[allowed])
+    assert_same(histogram(*sample(count, replace=False, **options), stored.shape), allowed.long())
+    with pytest.raises(RuntimeError, match=f"negatives from {count} absent cells"):
+        sample(count + 1, replace=False, **options)
+
+
+def test_undirected_negatives_need_a_square():
+    with pytest.raises(ValueError, match="needs a square CSR"):
+        from_mask(torch.zeros(2, 3), "cpu").sample_negatives(1, undirected=True)

@@ -2,9 +2,19 @@
 
 import pytest
 
-from op_table import attention, graph, layers, lookup, patterns, scatter, search, streaming
+from op_table import (
+    attention,
+    graph,
+    layers,
+    lookup,
+    patterns,
+    sampling,
+    scatter,
+    search,
+    streaming,
+)
 
-FAMILIES = [streaming, search, lookup, patterns, graph, scatter, layers, attention]
+FAMILIES = [streaming, search, lookup, patterns, graph, scatter, layers, attention, sampling]
 OPS = [row for family in FAMILIES for row in family.ROWS]
 
 

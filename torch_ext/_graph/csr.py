@@ -1,6 +1,6 @@
 """A sparse pattern that is checked, sorted and transposed once, and then used many times."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import torch
@@ -12,11 +12,10 @@ from torch_ext._graph import formats, saving
 from torch_ext._graph.attention import AttentionMethods
 from torch_ext._graph.derived import Derived, give_derived
 from torch_ext._graph.formats import Listing
-from torch_ext._graph.pattern import Census, Pattern, occupied
+from torch_ext._graph.pattern import Census, Pattern
+from torch_ext._graph.sampling import SamplingMethods
 from torch_ext._library import ops
 from torch_ext._ops.lookup import csr_find, csr_lookup
-from torch_ext._ops.numbers import plain_number
-from torch_ext._ops.seeds import draw_seed
 from torch_ext._ops.segment import Reduce, segment_softmax
 
 _NO_TENSOR = (
@@ -25,7 +24,7 @@ _NO_TENSOR = (
 )
 
 
-class CSR(AttentionMethods):
+class CSR(AttentionMethods, SamplingMethods):
     """The stored cells of a sparse matrix, without values. It never changes.
 
     Every per-entry tensor that goes in or comes out, and every id, is in the order in which the
@@ -95,13 +94,47 @@ class CSR(AttentionMethods):
         device = torch.device(self.device if device is None else device)
         if self._pattern.extent.to(device).device == self.device:
             return self
+        return self._moved(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def cuda(self, device: Device = None, non_blocking: bool = False) -> "CSR":
+        return self.to(self._pattern.extent.cuda(device).device, non_blocking)
+
+    def cpu(self) -> "CSR":
+        return self.to("cpu")
+
+    def pin_memory(self) -> "CSR":
+        """The same pattern in pinned host memory, which a GPU samples without copying it."""
+        return self if self._pattern.indptr.is_pinned() else self._moved(Tensor.pin_memory)
+
+    def _moved(self, move: Callable[[Tensor], Tensor]) -> "CSR":
         with torch.inference_mode(False):
-            pattern, hash_index = _compat.pytree.tree_map_only(
-                Tensor,
-                lambda tensor: tensor.to(device, non_blocking=non_blocking),
-                (self._pattern, self._hash_index),
-            )
+            arrays = self._pattern, self._hash_index
+            pattern, hash_index = _compat.pytree.tree_map_only(Tensor, move, arrays)
         return CSR(pattern, self._census, hash_index)._with_caches()
+
+    def to_torch(
+        self, values: Tensor | None = None, layout: torch.layout = torch.sparse_csr
+    ) -> Tensor:
+        """A sparse tensor of these values, or of ones. Duplicates add up."""
+        values = torch.ones(self.nnz, device=self.device) if values is None else values
+        self._require_rows("to_torch", "values", values, self.nnz, "entries")
+        return formats.to_torch(self._pattern, values, layout)
+
+    def to_scipy(self, values: Tensor | None = None) -> Any:
+        """A SciPy `csr_array` of these values, or of ones. Duplicates add up."""
+        values = torch.ones(self.nnz) if values is None else values
+        self._require_rows("to_scipy", "values", values, self.nnz, "entries")
+        return formats.to_scipy(self._pattern, values)
+
+    def degree(self) -> Tensor:
+        """The number of entries in each row, as int64. For the columns, use `csr.T.degree()`."""
+        return self._pattern.indptr.diff().long()
+
+    def select_rows(self, rows: Tensor) -> tuple["CSR", Tensor]:
+        """(csr, ids): the pattern of just these rows, and each of its entries' id in this one."""
+        csr = self._read_from(rows)
+        indptr, indices, ids = ops._select_rows.default(*csr._pattern[:3], csr.shape[1], rows)
+        return CSR(Pattern.of((indptr, indices, None), csr.shape[1]))._with_caches(), ids
 
     def coo(self) -> tuple[Tensor, Tensor]:
         """(row, col) of each entry, as int64."""
@@ -203,53 +236,6 @@ class CSR(AttentionMethods):
                 f"torch_ext.CSR.{method}: {name} must have a row for each of the {count} {things}, "
                 f"got shape {list(tensor.shape)}"
             )
-
-    def sample_negatives(
-        self,
-        count: int,
-        *,
-        replace: bool = True,
-        exclude_diagonal: bool = False,
-        generator: torch.Generator | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """(row, col) of exactly `count` absent cells, drawn uniformly, as int64."""
-        count = plain_number(count)
-        # In a trace, the kernel makes this check.
-        if not torch.compiler.is_compiling() and self._census is not None:
-            absent = self.shape[0] * self.shape[1] - self._census.cells
-            absent -= min(self.shape) - self._census.on_diagonal if exclude_diagonal else 0
-            if absent < (min(count, 1) if replace else count):
-                raise RuntimeError(
-                    f"torch_ext.CSR.sample_negatives: cannot draw {count} "
-                    f"{'' if replace else 'distinct '}negatives from {absent} absent cells"
-                )
-        row, col = ops.csr_sample_negatives.default(
-            *self._occupied(bool(exclude_diagonal)),
-            self.shape[1],
-            count,
-            draw_seed(2, self.device, generator),
-            replace=replace,
-        )
-        return row, col
-
-    def sample_negative_cols(
-        self, rows: Tensor, k: int = 1, *, generator: torch.Generator | None = None
-    ) -> Tensor:
-        """`[*rows.shape, k]` absent columns of the given rows, each drawn uniformly, as int64."""
-        cols: Tensor = ops.csr_sample_negative_cols.default(
-            *self._occupied(False),
-            self.shape[1],
-            rows,
-            plain_number(k),
-            draw_seed(2, self.device, generator),
-        )
-        return cols
-
-    def _occupied(self, with_diagonal: bool) -> tuple[Tensor, Tensor]:
-        derived = self._with_caches()._derived
-        if derived is None:
-            return occupied(self._pattern, None, with_diagonal)
-        return derived.occupied[int(with_diagonal)].value
 
     def _as_stored(self) -> "CSR":
         if self._pattern.order is None:

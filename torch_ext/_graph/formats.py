@@ -10,6 +10,8 @@ from torch_ext import _compat
 from torch_ext._graph.pattern import Census, Pattern, rows_and_cols
 from torch_ext._library import ops
 
+_LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+
 
 class Listing(NamedTuple):
     """The two index arrays of a matrix. "edges" is "coo" with the targets as its rows."""
@@ -48,8 +50,7 @@ class Listing(NamedTuple):
 
 
 def of_torch(t: Tensor) -> Listing:
-    layouts = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
-    if not isinstance(t, Tensor) or t.layout not in layouts:
+    if not isinstance(t, Tensor) or t.layout not in _LAYOUTS:
         found = t.layout if isinstance(t, Tensor) else type(t).__name__
         raise TypeError(f"torch_ext.CSR.from_torch: t must be COO, CSR or CSC, got {found}")
     if t.dim() - t.dense_dim() != 2:
@@ -79,3 +80,18 @@ def of_scipy(m: Any) -> Listing:
         return Listing(m.format, tensor(m.indptr), tensor(m.indices[: m.nnz]), m.shape)
     shape, coo = rows_and_cols(m.shape), m.tocoo()
     return Listing("coo", tensor(coo.row), tensor(coo.col), shape)
+
+
+def to_torch(pattern: Pattern, values: Tensor, layout: torch.layout) -> Tensor:
+    if layout not in _LAYOUTS:
+        raise TypeError(f"torch_ext.CSR.to_torch: layout must be COO, CSR or CSC, got {layout}")
+    shape = (*pattern.shape, *values.shape[1:])
+    coo = torch.sparse_coo_tensor(torch.stack(pattern.coo()), values, shape, check_invariants=False)
+    return coo.coalesce().to_sparse(layout=layout)
+
+
+def to_scipy(pattern: Pattern, values: Tensor) -> Any:
+    from scipy import sparse
+
+    row, col = (ids.numpy(force=True) for ids in pattern.coo())
+    return sparse.csr_array((values.numpy(force=True), (row, col)), shape=pattern.shape)

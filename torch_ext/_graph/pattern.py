@@ -56,6 +56,15 @@ class Pattern(NamedTuple):
         arrays = ops._group_edges(torch.stack(self.coo()), 0, *self.shape, True, True, False)
         return Pattern.of(arrays, self.shape[1])
 
+    def folded(self) -> "Pattern":
+        """Of a square one: with each entry below the diagonal mirrored to above it."""
+        return Pattern.of(ops.csr_sort(*self.ends_in_order(), *self.shape), self.shape[1])
+
+    def ends_in_order(self) -> tuple[Tensor, Tensor]:
+        """The lesser and the greater of each entry's row and column."""
+        row, col = self.as_stored().coo()
+        return torch.minimum(row, col), torch.maximum(row, col)
+
     def as_stored(self) -> "Pattern":
         """As if the caller had listed the entries in the order in which they are stored."""
         return Pattern(self.indptr, self.indices, None, self.extent)
@@ -77,6 +86,14 @@ def last_self_loops(row: Tensor, col: Tensor, nodes: int) -> Tensor:
     # An edge that is no loop changes nothing, wherever it goes.
     node = row.long().clamp(0, nodes)
     return position.new_full((nodes + 1,), -1).scatter_reduce(0, node, position, "amax")[:-1]
+
+
+def self_loop_counts(pattern: Pattern, census: Census | None) -> Tensor:
+    counts = pattern.indptr.new_zeros(pattern.shape[0])
+    if census is not None and census.on_diagonal == 0:
+        return counts
+    row = ops.ptr_to_index(pattern.indptr, pattern.indices.shape[0])
+    return counts.index_add(0, row, (row == pattern.indices).to(counts.dtype))
 
 
 def occupied(pattern: Pattern, census: Census | None, with_diagonal: bool) -> tuple[Tensor, Tensor]:

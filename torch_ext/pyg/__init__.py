@@ -22,6 +22,7 @@ from torch_ext.pyg.conv.sage import SAGEConv
 from torch_ext.pyg.conv.sg import SGConv
 from torch_ext.pyg.conv.transformer import TransformerConv
 from torch_ext.pyg.graphs import to_csr
+from torch_ext.pyg.loader.loaders import LinkNeighborLoader, NeighborLoader
 from torch_ext.pyg.padding import pad
 from torch_ext.pyg.pool import global_add_pool, global_max_pool, global_mean_pool
 from torch_ext.pyg.reporting import report
@@ -37,6 +38,8 @@ __all__ = [
     "GINEConv",
     "GraphConv",
     "LGConv",
+    "LinkNeighborLoader",
+    "NeighborLoader",
     "RGCNConv",
     "SAGEConv",
     "SGConv",

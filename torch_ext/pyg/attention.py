@@ -9,12 +9,13 @@ from torch_geometric import utils
 from torch_geometric.utils.loop import compute_loop_attr
 from torch_geometric.utils.sparse import set_sparse_value
 
+from torch_ext._graph.block import Block
 from torch_ext._library import ops
 from torch_ext._ops.seeds import draw_seed
 from torch_ext._ops.segment import Reduce
 from torch_ext.pyg import functions
 from torch_ext.pyg.fallback import is_sparse
-from torch_ext.pyg.graphs import edge_count, for_pyg, listed
+from torch_ext.pyg.graphs import edge_count, edges_for_pyg, for_pyg, listed
 from torch_ext.pyg.messages import Messages, messages
 
 REDUCTIONS: tuple[Reduce, ...] = ("sum", "mean")
@@ -100,6 +101,11 @@ def attention_graph(
 ) -> AttentionGraph:
     if edge_attr is not None:
         edge_attr = _checked_attr(edge_attr, edge_count(listed(edge_index)[0]))
+    if isinstance(edge_index, Block) and with_weights:
+        edge_index, edge_attr = edges_for_pyg(edge_index, edge_attr)
+    elif isinstance(edge_index, Block) and self_loops:
+        # Its padding is self loops, which the new ones replace.
+        edge_index = edge_index._padded_edges()
     if self_loops and (with_weights or is_sparse(edge_index)):
         # The weights are for PyG's own list of edges. Dropping the old loops waits for the GPU.
         edge_index, edge_attr = utils.remove_self_loops(for_pyg(edge_index), edge_attr)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext import _compat
+from torch_ext._graph.block import Block
 from torch_ext._graph.csr import CSR
 from torch_ext._ops.segment import Reduce
 from torch_ext.pyg.functions import are_floats, gather_for, is_for_another_runtime, note, reduce_for
@@ -64,6 +65,7 @@ class FusedLayer(Unscriptable):
     # class, they would lack the step that `explain` needs.
     propagate = _DRIVERS["propagate"]
     edge_updater = _DRIVERS["edge_updater"]
+    _takes_blocks = False
 
 
 def _method(module: Any, name: str) -> Any:
@@ -123,7 +125,11 @@ def is_sparse(edge_index: Any) -> bool:
 
 def _obstacle_in_graph(layer: Any, edge_index: Any) -> str | None:
     if not isinstance(edge_index, Tensor):
-        return None if isinstance(edge_index, CSR) else "the graph is neither a tensor nor a CSR"
+        return (
+            None
+            if isinstance(edge_index, (CSR, Block))
+            else "the graph is neither a tensor nor a CSR"
+        )
     if edge_index.layout == torch.strided:
         return None
     is_matrix = edge_index.dim() == 2 and edge_index.dense_dim() == 0
@@ -158,6 +164,10 @@ def fused_reduction(
     reductions: tuple[Reduce, ...] = ("sum", "mean", "max", "min"),
 ) -> Reduce | None:
     """None if this call needs PyG's own message passing. `obstacle` is the layer's own reason."""
+    if isinstance(edge_index, Block) and not layer._takes_blocks:
+        raise TypeError(
+            f"{type(layer).__name__} does not take a Block. Sample with pyg.NeighborLoader"
+        )
     reason = (
         ("it is recorded for ONNX or TorchScript" if is_for_another_runtime() else obstacle)
         or _obstacle_in_graph(layer, edge_index)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from torch_ext._graph.block import Block
 from torch_ext._graph.csr import CSR
 from torch_ext._graph.formats import Listing
 from torch_ext._graph.pattern import last_self_loops
@@ -37,7 +38,7 @@ def _ends(edge_index: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def edge_count(edge_index: Any) -> int:
-    count: int = edge_index.nnz if isinstance(edge_index, CSR) else edge_index.shape[1]
+    count: int = edge_index.nnz if isinstance(edge_index, (CSR, Block)) else edge_index.shape[1]
     return count
 
 
@@ -70,7 +71,7 @@ def shape_for(
     targets: int | None = None if size is None else size[1]
     if target is not None:
         targets = target.shape[0]
-    elif targets is None and isinstance(edge_index, CSR):
+    elif targets is None and isinstance(edge_index, (CSR, Block)):
         targets = edge_index.shape[0]
     elif targets is None and isinstance(edge_index, EdgeIndex):
         targets = edge_index.sparse_size()[1]
@@ -95,6 +96,8 @@ def old_self_loops(edge_index: Any, nodes: int) -> Tensor:
 
 
 def for_pyg(edge_index: Any) -> Any:
+    if isinstance(edge_index, Block):
+        return edge_index.edge_index()
     if not isinstance(edge_index, CSR):
         # Given int32, PyG's own layers get wrong gradients on the CPU with torch 2.14.
         is_narrow = type(edge_index) in (Tensor, EdgeIndex) and edge_index.dtype == torch.int32
@@ -109,4 +112,14 @@ def for_pyg(edge_index: Any) -> Any:
 
 
 def size_for_pyg(edge_index: Any, size: Any) -> Any:
-    return edge_index.shape[::-1] if size is None and isinstance(edge_index, CSR) else size
+    knows_its_size = isinstance(edge_index, (CSR, Block))
+    return edge_index.shape[::-1] if size is None and knows_its_size else size
+
+
+def edges_for_pyg(edge_index: Any, per_edge: Tensor | None) -> tuple[Any, Tensor | None]:
+    """The graph and a tensor with a row for each edge, both without a block's padding."""
+    edges = for_pyg(edge_index)
+    if isinstance(edge_index, Block) and per_edge is not None:
+        is_per_slot = per_edge.shape[:1] == (edge_index.nnz,)
+        per_edge = per_edge[: edges.shape[1]] if is_per_slot else per_edge
+    return edges, per_edge

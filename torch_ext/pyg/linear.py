@@ -40,10 +40,14 @@ def sum_of_maps(
     source: Tensor,
     of_target: Any,
     target: Tensor | None,
+    target_leads: bool,
 ) -> Tensor:
-    """A map of the neighbours' reduction, plus one of the node's own row unless that is None."""
+    """A map of the neighbours' reduction, plus one of the node's own row unless that is None.
+
+    If `target_leads`, it is the first rows of `source`, and the two gradients are made as one.
+    """
     is_one_op = (
-        target is source
+        target is not None
         and weight is None
         and reduce in NORMS
         and is_plain(of_sources)
@@ -52,7 +56,10 @@ def sum_of_maps(
     )
     if is_one_op:
         maps = of_sources.weight, of_sources.bias, of_target.weight
-        out = ops._propagate_with_maps.default(*graph.without_ids(), source, NORMS[reduce], *maps)
+        own = None if target_leads or target is source else target
+        out = ops._propagate_with_maps.default(
+            *graph.without_ids(), source, NORMS[reduce], *maps, own
+        )
     else:
         out = of_sources(reduced(graph, source, weight, reduce))
         if of_target is not None and target is not None:

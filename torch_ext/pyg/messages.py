@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from torch_ext._graph.block import Block
 from torch_ext._graph.csr import CSR
 from torch_ext._library import ops
 from torch_ext._ops.segment import Reduce
@@ -60,6 +61,9 @@ def messages(
     with_ids: bool = False,
 ) -> Messages:
     """It never syncs. With `self_loops`, the loops that the graph had are in no row."""
+    if isinstance(edge_index, Block):
+        assert not self_loops
+        return Messages(edge_index._indptr, edge_index._indices, None, None, None, None)
     if isinstance(edge_index, CSR):
         csr = edge_index if flow == "source_to_target" else edge_index.T
         return _of_csr(csr, shape, transposed, self_loops, with_ids)

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 
+#include "core/atomic.h"
 #include "core/bits.h"
 #include "core/cells.h"
 #include "torch_ext/kernel/csr.h"
@@ -60,19 +61,6 @@ struct HashIndex {
     return found;
   }
 };
-
-// Leaves the smaller of the two in the slot, and returns what the slot held.
-TORCH_EXT_HOST_DEVICE inline uint64_t keep_smaller(uint64_t* slot, uint64_t word) {
-#ifdef TORCH_EXT_DEVICE_PASS
-  return atomicMin(reinterpret_cast<unsigned long long*>(slot), word);
-#else
-  uint64_t held = __atomic_load_n(slot, __ATOMIC_RELAXED);
-  while (word < held && !__atomic_compare_exchange_n(slot, &held, word, true, __ATOMIC_RELAXED,
-                                                     __ATOMIC_RELAXED)) {
-  }
-  return held;
-#endif
-}
 
 // Any number of threads may insert at once.
 TORCH_EXT_HOST_DEVICE inline void insert_word(uint64_t* bucket, uint64_t word) {

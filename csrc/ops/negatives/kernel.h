@@ -19,6 +19,15 @@ struct Occupied {
   Offsets offsets;
   IndexArray indices;
   int64_t cols;
+  // Whether it is square, and only the cells on and above its diagonal are stored or drawn.
+  bool is_upper = false;
+
+  // How many columns before this one are absent from a row.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t rank_of(const Range& row, int64_t col) const {
+    if (col == 0 || col == cols) return col == 0 ? 0 : cols - row.size();
+    const auto is_before = [&](int64_t at) { return indices[at] < col; };
+    return col - (partition_point(row.begin, row.end, is_before) - row.begin);
+  }
 
   // The absent column of this rank in a row. Before its entry k, `column - k` columns are absent.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_col(const Range& row, int64_t rank) const {
@@ -45,15 +54,16 @@ struct Occupied {
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t absent_before(int64_t row) const {
-    return row * cols - offsets.start_of(row);
+    return row * cols - (is_upper ? row * (row - 1) / 2 : 0) - offsets.start_of(row);
   }
 
   // The row of the absent cell of this rank. That cell's number is the rank plus the entries before
   // it, so bounds on those entries are bounds on the row, which in turn tighten the first.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t row_of_absent(int64_t rank) const {
     int64_t first = rank / cols;
-    int64_t last = lesser((rank + offsets.entries) / cols, offsets.rows - 1);
-    if (last - first > kShort) {
+    int64_t last = offsets.rows - 1;
+    if (!is_upper) last = lesser((rank + offsets.entries) / cols, last);
+    if (!is_upper && last - first > kShort) {
       first = lesser((rank + offsets.start_of(first)) / cols, last);
       last = lesser((rank + offsets.start_of(last + 1)) / cols, last);
     }
@@ -61,11 +71,6 @@ struct Occupied {
                            [&](int64_t row) { return absent_before(row + 1) <= rank; });
   }
 };
-
-TORCH_EXT_HOST_DEVICE inline Seed load_seed(const int64_t* words) {
-  return {static_cast<uint64_t>(load_read_only(words)),
-          static_cast<uint64_t>(load_read_only(words + 1))};
-}
 
 // Cells from the whole matrix.
 struct CellDraws {
@@ -88,7 +93,8 @@ struct CellDraws {
         replace ? philox(load_seed(seed), i).below(absent) : shuffled(load_seed(seed), i, absent);
     const int64_t found = pattern.row_of_absent(rank);
     row[i] = found;
-    col[i] = pattern.absent_col(pattern.offsets.of(found), rank - pattern.absent_before(found));
+    const int64_t in_row = rank - pattern.absent_before(found) + (pattern.is_upper ? found : 0);
+    col[i] = pattern.absent_col(pattern.offsets.of(found), in_row);
   }
 };
 
@@ -99,18 +105,20 @@ struct ColDraws {
   int64_t count;
   IndexArray rows;
   Layout row_layout;  // each row is repeated for its draws
+  Range among;
   int64_t* col;
 
   TORCH_EXT_HOST_DEVICE void draw(int64_t i) const {
     const int64_t row = rows[row_layout.offset(i)];
     if (!pattern.offsets.expect_row(row)) return;
     const Range stored = pattern.offsets.of(row);
-    const int64_t absent = pattern.cols - stored.size();
+    const int64_t first = pattern.rank_of(stored, among.begin);
+    const int64_t absent = pattern.rank_of(stored, among.end) - first;
     if (TORCH_EXT_EXPECT(absent > 0,
                          "torch_ext.csr_sample_negative_cols: row %lld is full, so it has no "
                          "negative among its %lld columns",
-                         row, pattern.cols)) {
-      col[i] = pattern.absent_col(stored, philox(load_seed(seed), i).below(absent));
+                         row, among.size())) {
+      col[i] = pattern.absent_col(stored, first + philox(load_seed(seed), i).below(absent));
     }
   }
 };

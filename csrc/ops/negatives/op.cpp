@@ -21,14 +21,15 @@ struct Source {
   Tensor indices;
   c10::SymInt num_cols;
   Tensor seed;
+  bool is_upper = false;
 
   void check(const OpChecks& check) const {
     check.pattern(indptr, indices);
     check.matrix_shape(indptr.sym_numel() - 1, num_cols);
-    check.dtype("seed", seed, DtypeSet("int64", {at::kLong}));
-    check.same_device("seed", seed, "indptr", indptr);
-    TORCH_EXT_REQUIRE(check, seed.dim() == 1 && holds(seed.sym_size(0).sym_eq(2)),
-                      "seed must have shape [2], got ", seed.sym_sizes());
+    check.seed(seed, indptr);
+    TORCH_EXT_REQUIRE(check, !is_upper || holds(num_cols.sym_eq(indptr.sym_numel() - 1)),
+                      "only a square matrix has an upper triangle, got ", indptr.sym_numel() - 1,
+                      " rows and ", num_cols, " columns");
   }
 
   // Adds the pattern and the seed to `draws`, and makes them.
@@ -38,7 +39,7 @@ struct Source {
     const Tensor dense_indices = indices.contiguous();
     const Tensor dense_seed = seed.contiguous();
     draws.pattern = {offsets_of(dense_indptr, indices.numel()), index_array(dense_indices),
-                     num_cols.expect_int()};
+                     num_cols.expect_int(), is_upper};
     draws.seed = dense_seed.const_data_ptr<int64_t>();
     on_device_of(indptr, cpu::draw<Draws>, on_gpu, draws);
   }
@@ -46,9 +47,9 @@ struct Source {
 
 std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tensor& indices,
                                                 c10::SymInt num_cols, c10::SymInt count,
-                                                const Tensor& seed, bool replace) {
+                                                const Tensor& seed, bool replace, bool upper) {
   constexpr OpChecks kCheck("csr_sample_negatives");
-  const Source source{indptr, indices, num_cols, seed};
+  const Source source{indptr, indices, num_cols, seed, upper};
   source.check(kCheck);
   kCheck.not_negative("count", count);
   Tensor row = at::empty_symint({count}, seed.options());
@@ -63,13 +64,18 @@ std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tens
 }
 
 Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10::SymInt num_cols,
-                                const Tensor& rows, c10::SymInt k, const Tensor& seed) {
+                                const Tensor& rows, c10::SymInt k, const Tensor& seed,
+                                c10::SymInt col_begin, std::optional<c10::SymInt> any_col_end) {
   constexpr OpChecks kCheck("csr_sample_negative_cols");
   const Source source{indptr, indices, num_cols, seed};
   source.check(kCheck);
   kCheck.dtype("rows", rows, kIndexDtypes);
   kCheck.same_device("rows", rows, "indptr", indptr);
   kCheck.not_negative("k", k);
+  const c10::SymInt col_end = any_col_end.value_or(num_cols);
+  TORCH_EXT_REQUIRE(
+      kCheck, holds(col_begin.sym_ge(0) & col_begin.sym_le(col_end) & col_end.sym_le(num_cols)),
+      "the range of columns must lie within 0 to ", num_cols, ", got ", col_begin, " to ", col_end);
   c10::SymDimVector shape(rows.sym_sizes());
   shape.push_back(k);
   Tensor col = at::empty_symint(shape, seed.options());
@@ -78,6 +84,7 @@ Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10
   source.run(ColDraws{.count = col.numel(),
                       .rows = index_array(each_row.tensor),
                       .row_layout = each_row.layout,
+                      .among = {col_begin.expect_int(), col_end.expect_int()},
                       .col = col.mutable_data_ptr<int64_t>()},
              TORCH_EXT_ON_GPU(launch_col_draws));
   return col;
@@ -89,12 +96,12 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<csr_sample_negatives>(
       library,
       "csr_sample_negatives(Tensor indptr, Tensor indices, SymInt num_cols, SymInt count, "
-      "Tensor seed, *, bool replace=True) -> (Tensor row, Tensor col)")
+      "Tensor seed, *, bool replace=True, bool upper=False) -> (Tensor row, Tensor col)")
       .no_autograd();
   define_op<csr_sample_negative_cols>(
       library,
       "csr_sample_negative_cols(Tensor indptr, Tensor indices, SymInt num_cols, Tensor rows, "
-      "SymInt k, Tensor seed) -> Tensor")
+      "SymInt k, Tensor seed, *, SymInt col_begin=0, SymInt? col_end=None) -> Tensor")
       .no_autograd();
 }
 

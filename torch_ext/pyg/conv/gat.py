@@ -8,14 +8,17 @@ from torch_geometric import nn
 from torch_ext._library import ops
 from torch_ext.pyg import attention
 from torch_ext.pyg.attention import AttentionGraph
+from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
-from torch_ext.pyg.graphs import disputed_size, for_pyg, shape_for, size_for_pyg
+from torch_ext.pyg.graphs import disputed_size, edges_for_pyg, shape_for, size_for_pyg
 from torch_ext.pyg.linear import is_plain
 
 _METHODS = own_methods(nn.GATConv)
 
 
 class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(
         self,
         x: Any,
@@ -24,6 +27,7 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         size: Any = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        x, edge_index = paired(self, x, edge_index, maps_sources=True)
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = disputed_size(edge_index, x, size)
         reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
@@ -32,7 +36,7 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
             # propagate_type: (x: OptPairTensor, alpha: Tensor)
             size = size_for_pyg(edge_index, size)
             return super().forward(
-                x, for_pyg(edge_index), edge_attr, size, return_attention_weights
+                x, *edges_for_pyg(edge_index, edge_attr), size, return_attention_weights
             )
 
         # Without edges, PyG does not look at the shape of their features.

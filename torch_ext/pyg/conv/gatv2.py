@@ -4,14 +4,17 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext.pyg import attention
+from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
-from torch_ext.pyg.graphs import for_pyg, shape_for
+from torch_ext.pyg.graphs import edges_for_pyg, shape_for
 from torch_ext.pyg.linear import each_map
 
 _METHODS = own_methods(nn.GATv2Conv)
 
 
 class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(
         self,
         x: Any,
@@ -19,6 +22,7 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        x, edge_index = paired(self, x, edge_index, maps_sources=True)
         source, target = (x, x) if isinstance(x, Tensor) else x
         is_refused = target is None or (edge_attr is not None and self.lin_edge is None)
         obstacle = "PyG refuses the arguments" if is_refused else None
@@ -26,7 +30,9 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
         if reduce is None:
             # edge_updater_type: (x: PairTensor, edge_attr: OptTensor)
             # propagate_type: (x: PairTensor, alpha: Tensor)
-            return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
+            return super().forward(
+                x, *edges_for_pyg(edge_index, edge_attr), return_attention_weights
+            )
 
         with_weights = attention.asks_for_weights(return_attention_weights)
         graph = attention.attention_graph(

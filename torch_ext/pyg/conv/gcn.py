@@ -3,15 +3,22 @@ from typing import Any
 from torch import Tensor
 from torch_geometric import nn
 
-from torch_ext.pyg.fallback import own_methods
+from torch_ext._graph.block import Block
+from torch_ext.pyg.blocks import normalised_sum, paired
+from torch_ext.pyg.fallback import fused_reduction, own_methods
 from torch_ext.pyg.graphs import for_pyg
+from torch_ext.pyg.linear import is_plain
 from torch_ext.pyg.normalized import CachingLayer
 
 _METHODS = own_methods(nn.GCNConv)
 
 
 class GCNConv(CachingLayer, nn.GCNConv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        if isinstance(edge_index, Block):
+            return self._on_block(x, edge_index, edge_weight)
         loop_weight = 2 if self.improved else 1
         matrix = self._adjacency(_METHODS, x, edge_index, edge_weight, loop_weight=loop_weight)
         if matrix is None:
@@ -19,3 +26,20 @@ class GCNConv(CachingLayer, nn.GCNConv):  # type: ignore[misc]
             out: Tensor = super().forward(x, for_pyg(edge_index), edge_weight)
             return out
         return matrix.times(self.lin(x), self.bias)
+
+    def _on_block(self, x: Tensor, block: Block, edge_weight: Tensor | None) -> Tensor:
+        # The sum comes first if it may, since a block has far fewer targets than sources.
+        maps_first = not is_plain(self.lin)
+        (source, target), block = paired(self, x, block, maps_sources=maps_first)
+        obstacle = None if isinstance(x, Tensor) else "the features are a pair"
+        if fused_reduction(self, _METHODS, block, source, obstacle, ("sum",)) is None:
+            raise TypeError(
+                "GCNConv takes a Block only as one tensor of features, with aggr='add' and no "
+                "change to its message passing. Sample with pyg.NeighborLoader"
+            )
+        if maps_first:
+            source = self.lin(source)
+            target = source[: block.shape[0]]
+        out = normalised_sum(self, source, target, block, edge_weight)
+        out = out if maps_first else self.lin(out)
+        return out if self.bias is None else out + self.bias

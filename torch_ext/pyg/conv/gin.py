@@ -4,6 +4,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext._library import ops
+from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
 from torch_ext.pyg.messages import NORMS, reduced, weighted_messages
@@ -23,7 +24,10 @@ def plus_own_rows(neighbours: Tensor, eps: Any, target: Tensor | None) -> Tensor
 
 
 class GINConv(FusedLayer, nn.GINConv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
+        x, edge_index = paired(self, x, edge_index)
         reduce = fused_reduction(self, _METHODS, edge_index, x, disputed_size(edge_index, x, size))
         if reduce is None:
             # propagate_type: (x: OptPairTensor)

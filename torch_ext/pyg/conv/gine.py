@@ -5,18 +5,29 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext._library import ops
+from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.conv.gin import can_add_own_rows, plus_own_rows
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
-from torch_ext.pyg.graphs import disputed_size, edge_count, for_pyg, listed, shape_for, size_for_pyg
+from torch_ext.pyg.graphs import (
+    disputed_size,
+    edge_count,
+    edges_for_pyg,
+    listed,
+    shape_for,
+    size_for_pyg,
+)
 from torch_ext.pyg.messages import NORMS, messages
 
 _METHODS = own_methods(nn.GINEConv)
 
 
 class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(
         self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, size: Any = None
     ) -> Tensor:
+        x, edge_index = paired(self, x, edge_index)
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = disputed_size(edge_index, x, size)
         if edge_attr is None or edge_attr.dim() != 2:
@@ -25,7 +36,7 @@ class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
         if reduce is None or edge_attr is None:
             # propagate_type: (x: OptPairTensor, edge_attr: OptTensor)
             size = size_for_pyg(edge_index, size)
-            out: Tensor = super().forward(x, for_pyg(edge_index), edge_attr, size)
+            out: Tensor = super().forward(x, *edges_for_pyg(edge_index, edge_attr), size)
             return out
 
         edge_index, _ = listed(edge_index)

@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn
 
+from torch_ext.pyg.blocks import paired, targets_lead
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
 from torch_ext.pyg.linear import sum_of_maps
@@ -13,7 +14,11 @@ _METHODS = own_methods(nn.SAGEConv)
 
 
 class SAGEConv(FusedLayer, nn.SAGEConv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
+        leads = targets_lead(x, edge_index) and not self.project
+        x, edge_index = paired(self, x, edge_index, maps_sources=self.project)
         reduce = fused_reduction(self, _METHODS, edge_index, x, disputed_size(edge_index, x, size))
         if reduce is None:
             # propagate_type: (x: OptPairTensor)
@@ -24,5 +29,5 @@ class SAGEConv(FusedLayer, nn.SAGEConv):  # type: ignore[misc]
             source = self.lin(source).relu()
         graph, weight = weighted_messages(self.flow, edge_index, source, target, size, reduce)
         of_target = self.lin_r if self.root_weight else None
-        out = sum_of_maps(graph, weight, reduce, self.lin_l, source, of_target, target)
+        out = sum_of_maps(graph, weight, reduce, self.lin_l, source, of_target, target, leads)
         return functional.normalize(out, dim=-1) if self.normalize else out

@@ -5,14 +5,17 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext.pyg import attention
+from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
-from torch_ext.pyg.graphs import for_pyg, shape_for
+from torch_ext.pyg.graphs import edges_for_pyg, for_pyg, shape_for
 from torch_ext.pyg.linear import each_map
 
 _METHODS = own_methods(nn.TransformerConv)
 
 
 class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
+    _takes_blocks = True
+
     def forward(
         self,
         x: Any,
@@ -20,6 +23,7 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        x, edge_index = paired(self, x, edge_index, maps_sources=True)
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = "the targets have no features" if target is None else None
         if (edge_attr is None) != (self.lin_edge is None):
@@ -27,7 +31,9 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
         reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
         if reduce is None:
             # propagate_type: (query: Tensor, key: Tensor, value: Tensor, edge_attr: OptTensor)
-            return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
+            return super().forward(
+                x, *edges_for_pyg(edge_index, edge_attr), return_attention_weights
+            )
 
         k, v, q, *own = self._mapped(source, target)
         # PyG returns the weights for False too.

@@ -1,0 +1,139 @@
+"""The methods of CSR that draw at random. docs/csr.md and docs/sampling.md are the reference."""
+
+from typing import TYPE_CHECKING, cast
+
+import torch
+from torch import Tensor
+
+from torch_ext._graph.pattern import occupied
+from torch_ext._library import ops
+from torch_ext._ops.numbers import plain_number
+from torch_ext._ops.seeds import draw_seed
+
+if TYPE_CHECKING:
+    from torch_ext._graph.csr import CSR
+
+
+class SamplingMethods:
+    def sample_neighbors(
+        self,
+        rows: Tensor,
+        k: int,
+        *,
+        replace: bool = False,
+        weights: Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """(cols, ids), each `[len(rows), k]`: up to `k` entries of each row, and then -1.
+
+        A row of -1 gives only that padding. With `weights`, one for each entry, an entry is drawn
+        in proportion to its weight, and never if that is 0.
+        """
+        csr = self._read_from(rows)
+        seed = draw_seed(2, csr.device, generator)
+        cols, ids = ops.csr_sample_neighbors.default(
+            *csr._pattern[:3], csr.shape[1], rows, plain_number(k), seed, weights, replace=replace
+        )
+        return cols, ids
+
+    def random_walk(
+        self,
+        starts: Tensor,
+        length: int,
+        *,
+        p: float = 1,
+        q: float = 1,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """`[len(starts), length + 1]` node2vec walks from row to column. One stays at a dead end."""
+        csr = self._read_from(starts)
+        require_square(csr, "CSR.random_walk")
+        seed = draw_seed(2, csr.device, generator)
+        walks: Tensor = ops.csr_random_walk.default(
+            *csr._pattern[:2], starts, plain_number(length), seed, p=float(p), q=float(q)
+        )
+        return walks
+
+    def sample_negatives(
+        self,
+        count: int,
+        *,
+        replace: bool = True,
+        exclude_diagonal: bool = False,
+        undirected: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """(row, col) of exactly `count` absent cells, drawn uniformly, as int64.
+
+        With `undirected`, each is a pair with `row <= col` that is stored in neither direction.
+        """
+        csr, count = cast("CSR", self), plain_number(count)
+        rows, cols = csr.shape
+        if undirected:
+            require_square(csr, "CSR.sample_negatives with undirected=True")
+            derived = csr._with_caches()._derived
+            csr = type(csr)(csr._pattern.folded()) if derived is None else derived.folded.value
+        # In a trace, the kernel makes this check.
+        if not torch.compiler.is_compiling() and csr._census is not None:
+            absent = (rows * (rows + 1) // 2 if undirected else rows * cols) - csr._census.cells
+            absent -= min(rows, cols) - csr._census.on_diagonal if exclude_diagonal else 0
+            if absent < (min(count, 1) if replace else count):
+                raise RuntimeError(
+                    f"torch_ext.CSR.sample_negatives: cannot draw {count} "
+                    f"{'' if replace else 'distinct '}negatives from {absent} absent cells"
+                )
+        row, col = ops.csr_sample_negatives.default(
+            *csr._occupied(bool(exclude_diagonal)),
+            cols,
+            count,
+            draw_seed(2, csr.device, generator),
+            replace=replace,
+            upper=bool(undirected),
+        )
+        return row, col
+
+    def sample_negative_cols(
+        self,
+        rows: Tensor,
+        k: int = 1,
+        *,
+        col_range: tuple[int, int] | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """`[*rows.shape, k]` absent columns of the given rows, each drawn uniformly, as int64.
+
+        With `col_range=(begin, end)`, they are from `begin` up to but not including `end`.
+        """
+        csr = cast("CSR", self)
+        begin, end = (0, None) if col_range is None else col_range
+        cols: Tensor = ops.csr_sample_negative_cols.default(
+            *csr._occupied(False),
+            csr.shape[1],
+            rows,
+            plain_number(k),
+            draw_seed(2, csr.device, generator),
+            col_begin=plain_number(begin),
+            col_end=plain_number(end),
+        )
+        return cols
+
+    def _occupied(self, with_diagonal: bool) -> tuple[Tensor, Tensor]:
+        csr = cast("CSR", self)
+        derived = csr._with_caches()._derived
+        if derived is None:
+            return occupied(csr._pattern, None, with_diagonal)
+        return derived.occupied[int(with_diagonal)].value
+
+    def _read_from(self, nodes: Tensor) -> "CSR":
+        """Itself, or for nodes on a GPU the view through which that reads pinned memory."""
+        csr = cast("CSR", self)
+        if not isinstance(nodes, Tensor):
+            raise TypeError(f"torch_ext: the nodes must be a tensor, got {type(nodes).__name__}")
+        if nodes.is_cuda and csr.device.type == "cpu" and csr._derived is not None:
+            return csr._derived.seen_from_gpu.value
+        return csr
+
+
+def require_square(csr: "CSR", caller: str) -> None:
+    if csr.shape[0] != csr.shape[1]:
+        raise ValueError(f"torch_ext.{caller} needs a square CSR, got shape {csr.shape}")

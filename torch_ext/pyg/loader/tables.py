@@ -1,0 +1,93 @@
+"""Reading a batch's rows from the graph's attributes in host memory, where PyG would be slow."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from torch_ext import _compat
+from torch_ext._graph.host import HostFeatures
+
+# Given an attribute's place, whether it is of nodes, the attribute and ids.
+Reader = Callable[[tuple[Any, str], bool, Tensor, Tensor], Tensor]
+
+
+def _stores(data: Any) -> dict[Any, Any]:
+    if isinstance(data, HeteroData):
+        return dict([*data.node_items(), *data.edge_items()])
+    return {None: data.stores[0]}
+
+
+def _is_host_table(data: Any, store: Any, name: str, value: Any) -> bool:
+    return (
+        type(value) is Tensor
+        and value.is_cpu
+        and value.layout == torch.strided
+        and not value.requires_grad
+        and name != "edge_index"
+        and (store.is_node_attr(name) or store.is_edge_attr(name))
+        and data.__cat_dim__(name, value, store) == 0
+    )
+
+
+def filtered(data: Any, sample: Any, pygs_filter: Callable[[Any], Any], read: Reader) -> Any:
+    """pygs_filter(data), but with the rows of each table on the host from `read`.
+
+    PyG gets tables without columns in their place, which tell it all else that it needs.
+    """
+    hollow, wanted = copy.copy(data), []
+    for (kind, store), stand_in in zip(
+        _stores(data).items(), _stores(hollow).values(), strict=True
+    ):
+        for name, value in store.items():
+            if name == "edge_index":
+                # It says where PyG puts the batch's edges.
+                row = sample.row if kind is None else sample.row[kind]
+                stand_in[name] = row.new_empty(()).expand(value.shape)
+            elif _is_host_table(data, store, name, value):
+                is_of_nodes = store.is_node_attr(name)
+                ids = sample.node if is_of_nodes else sample.edge
+                ids = ids if kind is None else ids[kind]
+                if ids is not None:
+                    stand_in[name] = ids.new_empty(len(value), 0)
+                    wanted.append(((kind, name), is_of_nodes, value, ids))
+    batch = pygs_filter(hollow)
+    stores = _stores(batch)
+    for (kind, name), is_of_nodes, table, ids in wanted:
+        # PyG may have put a batch's own labels in its place, or dropped it.
+        if getattr(stores[kind].get(name), "shape", None) == (len(ids), 0):
+            stores[kind][name] = read((kind, name), is_of_nodes, table, ids)
+    return batch
+
+
+def read_into_pinned(_place: Any, _is_of_nodes: bool, table: Tensor, ids: Tensor) -> Tensor:
+    rows = torch.empty((len(ids), *table.shape[1:]), dtype=table.dtype, pin_memory=True)
+    return torch.index_select(table, 0, ids, out=rows)
+
+
+def pinned(value: Any) -> Any:
+    is_plain = type(value) is Tensor and value.layout == torch.strided and not value.requires_grad
+    return value.pin_memory() if is_plain and value.is_cpu else value
+
+
+class DeviceReader:
+    """Reads each table in place, as HostFeatures that are made when it is first met or changes."""
+
+    def __init__(self, cache_rows: int, usage_of: Callable[[Any], Tensor]) -> None:
+        self._cache_rows, self._usage_of = cache_rows, usage_of
+        self._known: dict[Any, tuple[Tensor, int, HostFeatures]] = {}
+
+    def __call__(
+        self, place: tuple[Any, str], is_of_nodes: bool, table: Tensor, ids: Tensor
+    ) -> Tensor:
+        version = _compat.version_of(table)
+        known = self._known.get(place)
+        if known is None or known[0] is not table or known[1] != version:
+            rows = self._cache_rows if is_of_nodes else 0
+            usage = self._usage_of(place[0]) if rows > 0 else None
+            features = HostFeatures(table, ids.device, cache_rows=rows, usage=usage)
+            known = self._known[place] = table, version, features
+        return known[2][ids]
