@@ -1,7 +1,9 @@
 """Times torch_ext beside its peers, after checking every result."""
 
 import argparse
+import importlib
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -12,17 +14,23 @@ from benchmarks.attention import attention_cases, attention_layer_cases
 from benchmarks.changing import changing_cases
 from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
-from benchmarks.harness import Harness
+from benchmarks.harness import Case, Harness
 from benchmarks.host import host_cases
 from benchmarks.layers import layer_cases
 from benchmarks.lookup import lookup_cases
 from benchmarks.offsets import offset_cases
-from benchmarks.peers import Setting
+from benchmarks.peers import Setting, has_package
 from benchmarks.scatter import scatter_cases
 from benchmarks.search import search_cases
 from benchmarks.segment import segment_cases, softmax_cases
 from benchmarks.sparse import sddmm_cases, spmm_cases
 from benchmarks.streaming import all_finite_cases, all_true_cases, fill_cases
+
+
+def sampling_cases(setting: Setting) -> Iterator[Case]:
+    if has_package("torch_geometric"):
+        yield from importlib.import_module("benchmarks.sampling").cases(setting)
+
 
 SUITES = {
     "fill": fill_cases,
@@ -41,6 +49,7 @@ SUITES = {
     "attention_layers": attention_layer_cases,
     "scatter": scatter_cases,
     "changing": changing_cases,
+    "sampling": sampling_cases,
     "host": host_cases,
     "custom_op": custom_op_cases,
 }

@@ -6,7 +6,6 @@ torchrun, the processes share each batch, and train the model that one process w
 
 import argparse
 import math
-import os
 import sys
 import time
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import torch
 from graph_data import Edges, GraphError, generate_communities, read_graph
 from metrics import area_under_curve
 from options import add_run_options, chosen_device, parsed, positive_int, writable_file
+from processes import PROCESSES, RANK, join_processes
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 from tqdm import trange
@@ -25,8 +25,6 @@ from torch_ext import CSR
 HELD_OUT_SHARE = 0.1
 # A link is set against one uniform negative, and this many popular ones.
 POPULAR_NEGATIVES = 7
-# Set by torchrun.
-RANK, PROCESSES = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
 @dataclass(frozen=True)
@@ -182,14 +180,6 @@ def parse_arguments() -> argparse.Namespace:
         "--save", type=writable_file, metavar="FILE", help="write the embeddings there"
     )
     return parsed(parser)
-
-
-def join_processes(device: torch.device) -> None:
-    if device.type == "cuda":
-        if int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
-            sys.exit("error: each process needs a GPU of its own; start fewer, or use --device cpu")
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
 
 def report(message: str) -> None:

@@ -7,7 +7,7 @@ import sys
 
 import torch
 from graph_data import GraphError, LabelledGraph, generate_topics, read_labelled_graph
-from metrics import area_under_curve
+from metrics import score
 from node_models import MODELS, Model, Problem
 from options import add_run_options, chosen_device, parsed, positive_int, writable_file
 from torch import Tensor
@@ -64,14 +64,6 @@ def train(model: Model, problem: Problem, epochs: int, amp: bool) -> Tensor:
             break
     model.load_state_dict(best_weights)
     return logits(False)[test]
-
-
-def score(logits: Tensor, label: Tensor) -> tuple[str, float]:
-    """Its name, and a percentage. Of two classes one is often rare, which accuracy would hide."""
-    if logits.shape[1] == 2 and label.unique().numel() == 2:
-        odds = logits[:, 1] - logits[:, 0]
-        return "ROC AUC", 100 * area_under_curve(odds[label == 1], odds[label == 0])
-    return "accuracy", 100 * float((logits.argmax(1) == label).double().mean())
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -157,8 +157,8 @@ def _choose(options, seed, i):
     return options[philox(stream << 64 | i, key) * len(options) >> 128]
 
 
-def _absent_cols(indptr, indices, num_cols, row):
-    return sorted(set(range(num_cols)) - set(indices[indptr[row] : indptr[row + 1]].tolist()))
+def _absent_cols(indptr, indices, end, row, begin=0):
+    return sorted(set(range(begin, end)) - set(indices[indptr[row] : indptr[row + 1]].tolist()))
 
 
 def csr_sample_negatives(indptr, indices, num_cols, count, seed):
@@ -168,9 +168,16 @@ def csr_sample_negatives(indptr, indices, num_cols, count, seed):
     return torch.tensor(cells, dtype=torch.long).view(-1, 2).unbind(1)
 
 
-def csr_sample_negative_cols(indptr, indices, num_cols, rows, k, seed):
+def upper_negatives(indptr, indices, count, seed, _replace):
+    nodes = len(indptr) - 1
+    absent = [(r, c) for r in range(nodes) for c in _absent_cols(indptr, indices, nodes, r, r)]
+    cells = [_choose(absent, seed, i) for i in range(count)]
+    return torch.tensor(cells, dtype=torch.long).view(-1, 2).unbind(1)
+
+
+def csr_sample_negative_cols(indptr, indices, num_cols, rows, k, seed, begin=0, end=None):
     cols = [
-        _choose(_absent_cols(indptr, indices, num_cols, row), seed, i)
+        _choose(_absent_cols(indptr, indices, end or num_cols, row, begin), seed, i)
         for i, row in enumerate(rows.flatten().repeat_interleave(k).tolist())
     ]
     return torch.tensor(cols, dtype=torch.long).view(*rows.shape, k)

@@ -55,6 +55,10 @@ def _checks(device: str) -> dict[str, Check]:
         found |= stored[cells[0], csr().sample_negative_cols(cells[0])[:, 0]]
         return found, torch.zeros_like(found)
 
+    def whole_rows() -> tuple[Tensor, Tensor]:
+        cols, ids = csr().sample_neighbors(every_cell[0][:, 0], COLS)
+        return cols[ids >= 0], col
+
     def grouped() -> tuple[Any, Any]:
         by_edge = ops._csr_of_edges(row.flip(0), col.flip(0), ROWS, COLS, False)
         found = [*by_edge[:2], ops._group_index(row.flip(0), ROWS)[0]]
@@ -99,6 +103,7 @@ def _checks(device: str) -> dict[str, Check]:
         "CSR.with_hash_index": lambda: (reversed_csr().with_hash_index().find(*every_cell), ids),
         "CSR.lookup": both(lambda v: csr().lookup(v, *every_cell), dense, values),
         "CSR.sample_negatives": no_negative_is_stored,
+        "CSR.sample_neighbors": whole_rows,
         "CSR.spmm": both(lambda x: csr().spmm(x, values), lambda x: dense(values) @ x, x),
         "CSR.sddmm": both(lambda x: csr().sddmm(a, x), lambda x: (a @ x.T)[row, col], x),
         "CSR.spmm with features": both(

@@ -140,7 +140,8 @@ Stack BatchedCall::on_meta() const {
 }
 
 void BatchedCall::finish_one_by_one(const Stack& shaped_like) {
-  std::vector<std::vector<Tensor>> outputs(shaped_like.size());
+  std::vector<std::vector<Tensor>> outputs;
+  with_each_tensor(shaped_like, [&](const Tensor& like) { return outputs.emplace_back(), like; });
   at::Device device = at::kCPU;
   with_each_tensor(given_, [&](const Tensor& one) { return device = one.device(), one; });
   for (int64_t example = 0; example < size_.guard_int(__FILE__, __LINE__); ++example) {
@@ -148,16 +149,18 @@ void BatchedCall::finish_one_by_one(const Stack& shaped_like) {
                                    const auto [all, dim] = unwrapped(one, level_);
                                    return dim ? all.select(*dim, example) : one;
                                  }));
-    for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(results[i].toTensor());
+    auto output = outputs.begin();
+    with_each_tensor(results, [&](const Tensor& one) { return (output++)->emplace_back(one); });
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& like = shaped_like[i].toTensor();
+  auto output = outputs.begin();
+  results_ = with_each_tensor(shaped_like, [&](const Tensor& like) {
+    const std::vector<Tensor>& examples = *output++;
     c10::SymDimVector none(like.sym_sizes());
     none.insert(none.begin(), 0);
-    const Tensor all = outputs[i].empty() ? at::empty_symint(none, like.options().device(device))
-                                          : at::stack(outputs[i]);
-    results_.emplace_back(functorch::makeBatched(all, 0, level_));
-  }
+    const Tensor all = examples.empty() ? at::empty_symint(none, like.options().device(device))
+                                        : at::stack(examples);
+    return functorch::makeBatched(all, 0, level_);
+  });
 }
 
 class BatchingKernel final : public c10::OperatorKernel {

@@ -117,6 +117,16 @@ def negative_cols_bad():
     yield Call(*distinct_csr(4), 13, torch.arange(1), -1, seed()), "k must not be negative"
 
 
+def upper_sized(n):
+    """Each row but the last has a random cell on or above the diagonal."""
+    cols = torch.maximum(torch.randint(n, (n - 1,)), torch.arange(n - 1))
+    return Call(torch.arange(n + 1).clamp(max=n - 1), cols, 2 * n, seed(), True)
+
+
+def within(calls):
+    return [Call(*call.args, 3, 13) for call in calls]
+
+
 ROWS = [
     *(
         Op(
@@ -187,5 +197,19 @@ ROWS = [
         lambda n: Call(*distinct_csr(n), n + 9, torch.randint(n, (n + 2,)), 3, seed()),
         negative_cols_samples,
         negative_cols_bad,
+    ),
+    Op(
+        "_upper_negatives",
+        references.upper_negatives,
+        upper_sized,
+        lambda: [upper_sized(n) for n in [2, 9, 70]],
+        lambda: [(Call(*csr, 1, seed(), True), message) for csr, message in bad_patterns()],
+    ),
+    Op(
+        "_negative_cols_within",
+        references.csr_sample_negative_cols,
+        lambda n: Call(*distinct_csr(n), n + 9, torch.randint(n, (n + 2,)), 3, seed(), 2, n + 7),
+        lambda: within(negative_cols_samples()),
+        lambda: [(*within([call]), message) for call, message in negative_cols_bad()],
     ),
 ]

@@ -149,3 +149,27 @@ def test_as_many_ids_as_int32_can_count():
     assert index[[4, 5, 2**30, -4, -3]].tolist() == [0, 2, 2, 2, 3]
     assert torch_ext.index_to_ptr(index, 4).equal(indptr)
     assert torch_ext.index_to_ptr(index, 10**5).equal(indptr[torch.arange(10**5 + 1).clamp(max=4)])
+
+
+def test_sampling_past_2_to_the_31_entries(device):
+    indices, ops = mostly_zeros(2**31 + 5, "int32", device), torch.ops.torch_ext
+    indices[-2:] = 1
+    indptr = torch.tensor([0, 2**31 + 3, 2**31 + 5], device=device)
+    nodes, seed = torch.tensor([1, 0], device=device), torch.tensor([1, 2], device=device)
+    for k in [2, 40]:
+        cols, ids = ops.csr_sample_neighbors(indptr, indices, None, 2, nodes, k, seed)
+        assert (cols[0, :2].tolist(), ids[0, :2].tolist()) == ([1, 1], [2**31 + 3, 2**31 + 4])
+        assert len(ids[1].unique()) == k
+    assert ids[1].max() > 2**30
+    walks = ops.csr_random_walk(indptr, indices, nodes, 2, seed, p=2, q=3)
+    assert walks.tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
+@pytest.mark.gpu
+def test_blocks_of_a_graph_of_more_than_2_to_the_31_entries():
+    row = torch.zeros(2**31 + 5, dtype=torch.int32, device="cuda")
+    row[-2:] = 1
+    sampler = torch_ext.NeighborSampler(torch_ext.CSR.from_coo(row, row, (2, 2)), [3, 1])
+    first, last = sampler(torch.tensor([1], device="cuda"))
+    assert last.edge_ids.tolist() == [2**31 + 3, 2**31 + 4, -1]
+    assert first.edge_index().tolist() == [[1], [0]]

@@ -45,7 +45,7 @@ class SamplingMethods:
         q: float = 1,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """`[len(starts), length + 1]` node2vec walks from row to column. One stays at a dead end."""
+        """`[len(starts), length + 1]` node2vec walks from row to column."""
         csr = self._read_from(starts)
         require_square(csr, "CSR.random_walk")
         seed = draw_seed(2, csr.device, generator)
@@ -60,8 +60,8 @@ class SamplingMethods:
         *,
         replace: bool = True,
         exclude_diagonal: bool = False,
-        undirected: bool = False,
         generator: torch.Generator | None = None,
+        undirected: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """(row, col) of exactly `count` absent cells, drawn uniformly, as int64.
 
@@ -82,13 +82,11 @@ class SamplingMethods:
                     f"torch_ext.CSR.sample_negatives: cannot draw {count} "
                     f"{'' if replace else 'distinct '}negatives from {absent} absent cells"
                 )
-        row, col = ops.csr_sample_negatives.default(
-            *csr._occupied(bool(exclude_diagonal)),
-            cols,
-            count,
-            draw_seed(2, csr.device, generator),
-            replace=replace,
-            upper=bool(undirected),
+        pattern, seed = csr._occupied(bool(exclude_diagonal)), draw_seed(2, csr.device, generator)
+        row, col = (
+            ops._upper_negatives.default(*pattern, count, seed, replace)
+            if undirected
+            else ops.csr_sample_negatives.default(*pattern, cols, count, seed, replace=replace)
         )
         return row, col
 
@@ -97,23 +95,21 @@ class SamplingMethods:
         rows: Tensor,
         k: int = 1,
         *,
-        col_range: tuple[int, int] | None = None,
         generator: torch.Generator | None = None,
+        col_range: tuple[int, int] | None = None,
     ) -> Tensor:
         """`[*rows.shape, k]` absent columns of the given rows, each drawn uniformly, as int64.
 
         With `col_range=(begin, end)`, they are from `begin` up to but not including `end`.
         """
         csr = cast("CSR", self)
-        begin, end = (0, None) if col_range is None else col_range
-        cols: Tensor = ops.csr_sample_negative_cols.default(
-            *csr._occupied(False),
-            csr.shape[1],
-            rows,
-            plain_number(k),
-            draw_seed(2, csr.device, generator),
-            col_begin=plain_number(begin),
-            col_end=plain_number(end),
+        seed = draw_seed(2, csr.device, generator)
+        arguments = *csr._occupied(False), csr.shape[1], rows, plain_number(k), seed
+        if col_range is None:
+            return cast(Tensor, ops.csr_sample_negative_cols.default(*arguments))
+        begin, end = col_range
+        cols: Tensor = ops._negative_cols_within.default(
+            *arguments, plain_number(begin), plain_number(end)
         )
         return cols
 

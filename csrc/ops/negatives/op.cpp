@@ -27,9 +27,6 @@ struct Source {
     check.pattern(indptr, indices);
     check.matrix_shape(indptr.sym_numel() - 1, num_cols);
     check.seed(seed, indptr);
-    TORCH_EXT_REQUIRE(check, !is_upper || holds(num_cols.sym_eq(indptr.sym_numel() - 1)),
-                      "only a square matrix has an upper triangle, got ", indptr.sym_numel() - 1,
-                      " rows and ", num_cols, " columns");
   }
 
   // Adds the pattern and the seed to `draws`, and makes them.
@@ -45,15 +42,12 @@ struct Source {
   }
 };
 
-std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tensor& indices,
-                                                c10::SymInt num_cols, c10::SymInt count,
-                                                const Tensor& seed, bool replace, bool upper) {
-  constexpr OpChecks kCheck("csr_sample_negatives");
-  const Source source{indptr, indices, num_cols, seed, upper};
-  source.check(kCheck);
-  kCheck.not_negative("count", count);
-  Tensor row = at::empty_symint({count}, seed.options());
-  Tensor col = at::empty_symint({count}, seed.options());
+std::tuple<Tensor, Tensor> cells(const OpChecks& check, const Source& source,
+                                 const c10::SymInt& count, bool replace) {
+  source.check(check);
+  check.not_negative("count", count);
+  Tensor row = at::empty_symint({count}, source.seed.options());
+  Tensor col = at::empty_symint({count}, source.seed.options());
   if (row.is_meta()) return {row, col};
   source.run(CellDraws{.count = row.numel(),
                        .replace = replace,
@@ -63,22 +57,19 @@ std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tens
   return {row, col};
 }
 
-Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10::SymInt num_cols,
-                                const Tensor& rows, c10::SymInt k, const Tensor& seed,
-                                c10::SymInt col_begin, std::optional<c10::SymInt> any_col_end) {
-  constexpr OpChecks kCheck("csr_sample_negative_cols");
-  const Source source{indptr, indices, num_cols, seed};
-  source.check(kCheck);
-  kCheck.dtype("rows", rows, kIndexDtypes);
-  kCheck.same_device("rows", rows, "indptr", indptr);
-  kCheck.not_negative("k", k);
-  const c10::SymInt col_end = any_col_end.value_or(num_cols);
+Tensor cols(const OpChecks& check, const Source& source, const Tensor& rows, const c10::SymInt& k,
+            const c10::SymInt& col_begin, const c10::SymInt& col_end) {
+  const c10::SymInt& num_cols = source.num_cols;
+  source.check(check);
+  check.dtype("rows", rows, kIndexDtypes);
+  check.same_device("rows", rows, "indptr", source.indptr);
+  check.not_negative("k", k);
   TORCH_EXT_REQUIRE(
-      kCheck, holds(col_begin.sym_ge(0) & col_begin.sym_le(col_end) & col_end.sym_le(num_cols)),
+      check, holds(col_begin.sym_ge(0) & col_begin.sym_le(col_end) & col_end.sym_le(num_cols)),
       "the range of columns must lie within 0 to ", num_cols, ", got ", col_begin, " to ", col_end);
   c10::SymDimVector shape(rows.sym_sizes());
   shape.push_back(k);
-  Tensor col = at::empty_symint(shape, seed.options());
+  Tensor col = at::empty_symint(shape, source.seed.options());
   if (col.is_meta() || col.numel() == 0) return col;
   const InOrder each_row = in_order(rows.unsqueeze(-1), col.sizes());
   source.run(ColDraws{.count = col.numel(),
@@ -90,18 +81,53 @@ Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10
   return col;
 }
 
+std::tuple<Tensor, Tensor> csr_sample_negatives(const Tensor& indptr, const Tensor& indices,
+                                                c10::SymInt num_cols, c10::SymInt count,
+                                                const Tensor& seed, bool replace) {
+  return cells(OpChecks("csr_sample_negatives"), {indptr, indices, num_cols, seed}, count, replace);
+}
+
+// Of a square matrix that has nothing below its diagonal, from the cells on and above it.
+std::tuple<Tensor, Tensor> upper_negatives(const Tensor& indptr, const Tensor& indices,
+                                           c10::SymInt count, const Tensor& seed, bool replace) {
+  return cells(OpChecks("_upper_negatives"), {indptr, indices, indptr.sym_numel() - 1, seed, true},
+               count, replace);
+}
+
+Tensor csr_sample_negative_cols(const Tensor& indptr, const Tensor& indices, c10::SymInt num_cols,
+                                const Tensor& rows, c10::SymInt k, const Tensor& seed) {
+  return cols(OpChecks("csr_sample_negative_cols"), {indptr, indices, num_cols, seed}, rows, k, 0,
+              num_cols);
+}
+
+Tensor negative_cols_within(const Tensor& indptr, const Tensor& indices, c10::SymInt num_cols,
+                            const Tensor& rows, c10::SymInt k, const Tensor& seed,
+                            c10::SymInt begin, c10::SymInt end) {
+  return cols(OpChecks("_negative_cols_within"), {indptr, indices, num_cols, seed}, rows, k, begin,
+              end);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
   define_op<csr_sample_negatives>(
       library,
       "csr_sample_negatives(Tensor indptr, Tensor indices, SymInt num_cols, SymInt count, "
-      "Tensor seed, *, bool replace=True, bool upper=False) -> (Tensor row, Tensor col)")
+      "Tensor seed, *, bool replace=True) -> (Tensor row, Tensor col)")
       .no_autograd();
   define_op<csr_sample_negative_cols>(
       library,
       "csr_sample_negative_cols(Tensor indptr, Tensor indices, SymInt num_cols, Tensor rows, "
-      "SymInt k, Tensor seed, *, SymInt col_begin=0, SymInt? col_end=None) -> Tensor")
+      "SymInt k, Tensor seed) -> Tensor")
+      .no_autograd();
+  define_op<upper_negatives>(library,
+                             "_upper_negatives(Tensor indptr, Tensor indices, SymInt count, Tensor "
+                             "seed, bool replace) -> (Tensor row, Tensor col)")
+      .no_autograd();
+  define_op<negative_cols_within>(
+      library,
+      "_negative_cols_within(Tensor indptr, Tensor indices, SymInt num_cols, Tensor rows, SymInt "
+      "k, Tensor seed, SymInt begin, SymInt end) -> Tensor")
       .no_autograd();
 }
 
