@@ -6,7 +6,7 @@ import itertools
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -159,15 +159,18 @@ def one_thread(run: Run) -> float:
 
 
 class Epoch:
-    """An ordinary PyG script. It takes seconds, so it is run and timed once, after a few steps."""
+    """An ordinary PyG script. It takes seconds, so it is run and timed once, after a few steps.
+
+    The clock starts at the first batch, so that starting workers does not count.
+    """
 
     def __init__(self, batches: Any, model: Any, device: torch.device) -> None:
         self.batches, self.model, self.device = batches, model, device
         self.optimizer = torch.optim.Adam(model.parameters(), 1e-12)
 
-    def train(self, steps: int | None) -> float:
+    def train(self, batches: Iterable[Any]) -> float:
         losses = []
-        for batch in itertools.islice(self.batches, steps):
+        for batch in batches:
             batch = batch.to(self.device, non_blocking=True)
             self.optimizer.zero_grad()
             logits = self.model(batch.x, [batch.edge_index] * 3)[: batch.batch_size]
@@ -179,9 +182,10 @@ class Epoch:
 
     @functools.cached_property
     def loss_and_time(self) -> tuple[float, float]:
-        self.train(3)
-        start = time.perf_counter()
-        return self.train(None), (time.perf_counter() - start) * 1e6
+        self.train([self.batches(list(range(self.batches.batch_size)))] * 3)
+        rest = iter(self.batches)
+        batches, start = itertools.chain([next(rest)], rest), time.perf_counter()
+        return self.train(batches), (time.perf_counter() - start) * 1e6
 
     def __call__(self) -> Tensor:
         return torch.tensor(self.loss_and_time[0])
@@ -214,12 +218,13 @@ def loader_cases(data: Any, seeds: Tensor, setting: Setting) -> Iterator[Case]:
     features_on_gpu = copy.copy(on_host).update({"x": data.x, "y": data.y})
 
     def pygs(data: Any, workers: int) -> Epoch:
-        more = {"num_workers": workers, "persistent_workers": True, "pin_memory": data is on_host}
+        more = {"num_workers": workers, "pin_memory": data is on_host}
         batches = loader.NeighborLoader(data, FANOUTS, neighbor_sampler=theirs, **options, **more)
         return Epoch(batches, copy.deepcopy(model), setting.device)
 
     def peers(data: Any) -> dict[str, Run]:
-        counts = sorted({max(cores // 4, 1), max(cores // 2, 1), max(cores - 2, 1)})
+        # Its sampler sets the pace, so fewer workers are slower.
+        counts = sorted({max(cores - 2, 1), cores})
         return {f"PyG, {workers} workers": pygs(data, workers) for workers in counts}
 
     of_host, of_gpu = peers(on_host), peers(features_on_gpu)

@@ -65,7 +65,7 @@ def batches(nodes: Tensor, size: int, order: torch.Generator) -> Iterator[tuple[
     room = math.ceil(size / PROCESSES) * PROCESSES
     for batch in nodes[torch.randperm(len(nodes), generator=order)].split(size):
         # DistributedDataParallel averages over the processes.
-        weights = torch.full(batch.shape, PROCESSES / len(batch), device=batch.device)
+        weights = torch.full(batch.shape, PROCESSES / size, device=batch.device)
         padding = (0, room - len(batch))
         yield (
             functional.pad(batch, padding)[RANK::PROCESSES].contiguous(),

@@ -34,11 +34,14 @@ def test_the_demo_learns_a_real_graph(graph_folder):
     assert demo_auc("--graph", graph_folder / "wiki_vote.npz", "--epochs", 3) > 0.92
 
 
-def test_two_processes_train_what_one_does(tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+@pytest.fixture
+def torchrun():
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     with socket.create_server(("127.0.0.1", 0)) as unused:
-        torchrun += ["--master-port", unused.getsockname()[1]]
+        return [*launcher, "--master-port", unused.getsockname()[1]]
 
+
+def test_two_processes_train_what_one_does(torchrun, tmp_path):
     options = ["--device", "cpu", "--epochs", 2, "--batch-size", 5000, "--save"]
     alone = demo_auc(*options, tmp_path / "one.pt")
     assert demo_auc(*options, tmp_path / "two.pt", launcher=torchrun) == pytest.approx(alone, 1e-3)
@@ -85,6 +88,33 @@ def test_one_seed_trains_the_same_weights_twice(model, device, tmp_path):
 )
 def test_a_compiled_classifier_learns(model, least):
     assert classify("--model", model, "--epochs", 200, "--compile", "--amp") > least
+
+
+def train_on_samples(*arguments, launcher=()):
+    need_pyg()
+    done = python(*launcher, "examples/sampled_training.py", "--epochs", 20, *arguments)
+    return float(re.search(r"test (?:accuracy|ROC AUC): ([0-9.]+)", succeeded(done))[1])
+
+
+def test_two_processes_train_on_samples(torchrun):
+    # The last batch has one seed, so one process has only padding. There are seven classes.
+    assert train_on_samples("--device", "cpu", "--batch-size", 139, launcher=torchrun) > 85
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flags", [[], ["--compile"]], ids=str)
+def test_replayed_samples_train_the_same_weights_twice(flags, tmp_path):
+    for name in ["first", "second"]:
+        options = ["--cuda-graph", "--batch-size", 60, "--save", tmp_path / name]
+        assert train_on_samples(*options, *flags) > 85
+    assert_same(torch.load(tmp_path / "first"), torch.load(tmp_path / "second"))
+
+
+@pytest.mark.parametrize("graph", ["cora", pytest.param("tolokers", marks=pytest.mark.gpu)])
+def test_samples_train_as_well_as_the_full_graph(graph, graph_folder):
+    options = ["--graph", graph_folder / f"{graph}.npz"]
+    # One seed alone varies by a point.
+    assert train_on_samples(*options) > train_on_samples(*options, "--full-graph") - 2
 
 
 def regression_errors(*arguments):
