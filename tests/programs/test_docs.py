@@ -12,6 +12,7 @@ from toolchain import ROOT, need_pyg
         "docs/csr.md",
         "docs/attention.md",
         "docs/pyg.md",
+        "docs/sampling.md",
         "docs/scatter.md",
         "docs/migrating.md",
         "docs/launch.md",
@@ -20,6 +21,6 @@ from toolchain import ROOT, need_pyg
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
-    if "pyg" in page:
+    if "pyg" in "".join(blocks):
         need_pyg()
     exec("\n".join(blocks), {})
