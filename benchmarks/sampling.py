@@ -235,7 +235,7 @@ def loader_cases(data: Any, seeds: Tensor, setting: Setting) -> Iterator[Case]:
         ("all on the GPU", data, None, of_gpu),
     ]:
         batches = pyg.NeighborLoader(
-            given, FANOUTS, num_workers=cores // 2, device=device, **options
+            given, FANOUTS, num_workers=max(cores - 2, 1), device=device, **options
         )
         yield Case(
             "an epoch",

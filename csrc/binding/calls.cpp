@@ -1,6 +1,8 @@
 #include "binding/calls.h"
 
 #include <ATen/OpMathType.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/arange.h>
 
 #include "binding/registration.h"
 #include "binding/reuse.h"
@@ -58,6 +60,19 @@ Tensor call_segment_reduce(const Tensor& src, const Pattern& segments, std::stri
       find_op<Tensor(const Tensor&, const Tensor&, std::string_view, const OptionalTensor&)>(
           "torch_ext::segment_reduce");
   return op.call(src, segments.indptr, reduce, optional_of(segments.ids));
+}
+
+Tensor sum_of_rows(const Tensor& rows) {
+  // From here on, a GPU takes about half as long over one segment as over PyTorch's sum.
+  constexpr int64_t kLeastRows = 1 << 15;
+  constexpr int64_t kLeastWidth = 64;
+  if (!rows.is_cuda() || at::isTensorSubclassLike(rows) || !rows.is_contiguous() ||
+      rows.size(0) < kLeastRows || rows.numel() < kLeastWidth * rows.size(0)) {
+    return rows.sum(0);
+  }
+  const int64_t count = rows.size(0);
+  const Tensor ends = at::arange(0, count + 1, count, rows.options().dtype(at::kLong));
+  return call_segment_reduce(rows, {ends, Tensor(), Tensor()}, "sum").squeeze(0);
 }
 
 Tensor call_gather(const Tensor& src, const Pattern& segments, const c10::SymInt& size) {

@@ -20,6 +20,8 @@ Groupings flipped(const Groupings& matrix, const c10::SymInt& num_cols);
 
 at::Tensor call_segment_reduce(const at::Tensor& src, const Pattern& segments,
                                std::string_view reduce);
+// rows.sum(0), as the gradient of a bias is.
+at::Tensor sum_of_rows(const at::Tensor& rows);
 at::Tensor call_gather(const at::Tensor& src, const Pattern& segments, const c10::SymInt& size);
 at::Tensor call_softmax(const at::Tensor& src, const Pattern& segments);
 at::Tensor call_centre(const at::Tensor& src, const at::Tensor& centres, const Pattern& segments);

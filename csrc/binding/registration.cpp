@@ -1,6 +1,7 @@
 #include "binding/registration.h"
 
 #include "binding/device.h"
+#include "core/parallel.h"
 
 namespace torch_ext::ops {
 
@@ -31,6 +32,7 @@ OpDefinition& OpDefinition::fall_through(c10::DispatchKey key) {
 // Owns the namespace. Each family adds its ops to it in its own op.cpp.
 TORCH_LIBRARY(torch_ext, library) {
   library.def("_built_with_cuda() -> bool", [] { return kBuiltWithCuda; });
+  library.def("_keep_to_this_thread() -> ()", cpu::keep_to_this_thread);
 }
 
 }  // namespace torch_ext::ops

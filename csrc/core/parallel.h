@@ -12,6 +12,8 @@ using Stretch = void (*)(const void* body, int64_t begin, int64_t end);
 
 void share_out(int64_t count, int64_t grain, Stretch stretch, const void* body);
 int thread_count();
+// From now on, kernels that this thread calls take no others, PyTorch's included.
+void keep_to_this_thread();
 
 // Calls body(begin, end) on stretches that cover [0, count), with about `grain` or more in each.
 template <typename Body>

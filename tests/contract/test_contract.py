@@ -17,7 +17,7 @@ COMPOSITES |= {"_linear_maps"}
 def ops_with_tensors():
     names = torch._C._dispatch_get_all_op_names()
     registered = {name.partition("::")[2] for name in names if name.startswith("torch_ext::")}
-    return registered - {"_built_with_cuda", "_reuse_graphs"} - COMPOSITES
+    return registered - {"_built_with_cuda", "_reuse_graphs", "_keep_to_this_thread"} - COMPOSITES
 
 
 def test_every_registered_op_has_a_row():

@@ -292,3 +292,17 @@ def test_edge_features_and_dropout_wait_for_nothing(name, syncs_raise):
     with syncs_raise():
         layer(x, edges, edge_attr).sum().backward()
     assert layer.lin_edge.weight.grad.any()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["GCN", "SAGE", "GAT", "GATv2", "Transformer"])
+def test_gradients_that_sum_over_many_nodes(kind):
+    theirs = getattr(nn, f"{kind}Conv")(8, 64).to("cuda", torch.double)
+    x, grad = (torch.randn(40_000, width, dtype=torch.double, device="cuda") for width in (8, 64))
+    edges = torch.randint(40_000, (2, 100_000), device="cuda")
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad(layer(x, edges), list(layer.parameters()), grad)
+            for layer in [pyg.accelerate(copy.deepcopy(theirs)), theirs]
+        )
+    )

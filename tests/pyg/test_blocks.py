@@ -146,6 +146,8 @@ def test_misuse_is_named():
         (lambda: pyg.SAGEConv(6, 1, flow="target_to_source")(x, first), ValueError, "flow must"),
         (lambda: pyg.APPNP(2, 0.1)(x, first), TypeError, "APPNP does not take a Block"),
         (lambda: pyg.GCNConv(6, 1)(x, first, torch.ones(18)), ValueError, "cannot normalise"),
+        (lambda: pyg.GINConv(linear())(HostFeatures(x, "cpu"), first), TypeError, "takes rows"),
+        (lambda: nn.ChebConv(6, 1, 2)(x, first), TypeError, "is not an edge_index"),
         (lambda: NeighborSampler(edges, [2]), TypeError, "must be a CSR"),
         (lambda: NeighborSampler(graph, [2, -1]), ValueError, "fanouts must be"),
         (lambda: NeighborSampler(graph, [2], weights=-x[0]), ValueError, "each of the 99 edges"),

@@ -13,6 +13,7 @@ need_pyg()
 
 from torch_geometric import nn
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.loader import ZipLoader
 from torch_geometric.sampler import NegativeSampling
 from torch_geometric.utils import is_undirected
 
@@ -61,7 +62,8 @@ def load(request):
         made = list(loader(data, *args, **options))
         for store in (store for batch in made for store in batch.stores):
             for name in {"x", "edge_index", "edge_attr", "n_id"} & set(store.keys()):
-                assert store[name].is_cpu == (request.param == "cpu")
+                on_host = ["cpu", "cuda"] if name == "n_id" else ["cpu"]
+                assert store[name].is_cpu == (request.param in on_host)
         return [batch.cpu() for batch in made]
 
     return batches
@@ -135,6 +137,63 @@ def test_the_edge_cases_of_a_graph(load):
     assert load(pyg.NeighborLoader, data, [2], none[0]) == []
     empty = pyg.NeighborLoader(graph(), [2, 2])([])
     assert (empty.batch_size, empty.x.shape, empty.num_sampled_nodes) == (0, (0, 4), [0, 0, 0])
+
+
+@pytest.mark.filterwarnings("ignore:Unable to accurately infer")
+def test_nodes_that_only_the_edges_count(load):
+    data = Data(edge_index=torch.tensor([[49, 3], [0, 49]]), y=torch.arange(50) * 2)
+    [batch] = load(pyg.NeighborLoader, data, [-1, -1], [0])
+    assert (batch.y.tolist(), "num_nodes" in batch) == ([0, 98, 6], False)
+
+
+def test_links_of_a_graph_without_edges(load):
+    links = torch.tensor([[7], [2]])
+    [batch] = load(pyg.LinkNeighborLoader, Data(num_nodes=9), [], links)
+    assert_same(batch.n_id[batch.edge_label_index], links)
+
+
+@pytest.mark.parametrize("filter_per_worker", [False, True])
+def test_what_builds_on_pygs_loaders(filter_per_worker):
+    class Marking(pyg.NeighborLoader):
+        def filter_fn(self, out):
+            return super().filter_fn(out).update({"marked": True})
+
+    data = graph()
+    loader = Marking(data, [2], batch_size=7, num_workers=1, filter_per_worker=filter_per_worker)
+    with loader.enable_cpu_affinity([0]):
+        assert [batch.marked for batch in loader] == [True] * len(iter(loader)) == [True] * 5
+    for pair in ZipLoader([loader, loader], filter_per_worker, batch_size=9):
+        for batch in pair:
+            assert_is_a_sample(batch, data, [2])
+
+
+def test_trained_attributes_are_read_when_their_batch_is_used():
+    data = graph()
+    data.x = torch.nn.Parameter(data.x)
+    with torch.no_grad():
+        for batch in pyg.NeighborLoader(data, [2], batch_size=5, num_workers=2):
+            assert not batch.x.requires_grad
+            assert_same(batch.x, data.x[batch.n_id])
+            data.x += 1
+
+
+def test_workers_take_one_core_each_and_change_no_other_thread():
+    def counting(sample):
+        counts.append(torch.get_num_threads())
+        return sample
+
+    before, counts = torch.get_num_threads(), []
+    torch.set_num_threads(3)
+    try:
+        list(
+            pyg.NeighborLoader(graph(), [2], [0], num_workers=2, transform_sampler_output=counting)
+        )
+        later = threading.Thread(target=counting, args=[None])
+        later.start()
+        later.join()
+        assert [*counts, torch.get_num_threads()] == [1, 3, 3]
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_weights(load):
@@ -261,13 +320,9 @@ def test_each_batch_draws_anew():
 def test_a_batch_on_the_gpu_waits_once():
     loader = pyg.NeighborLoader(graph(), [2, 2], batch_size=10, device="cuda")
     next(iter(loader))
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        with pytest.warns(UserWarning, match="synchronizing") as seen:
-            list(loader)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(one.message) for one in seen) == 3
+    with torch.profiler.profile() as profile:
+        list(loader)
+    assert sum(event.name == "cudaStreamSynchronize" for event in profile.events()) == 3
 
 
 @pytest.mark.gpu
@@ -298,7 +353,11 @@ def test_batches_follow_changes_to_the_data():
         ({"subgraph_type": "induced"}, NotImplementedError, "lacks subgraph_type='induced'"),
         ({"directed": False}, NotImplementedError, "lacks subgraph_type='induced'"),
         ({"data": (None, None)}, NotImplementedError, "no feature or graph store"),
-        ({"data": Data(torch.ones(2, 1))}, NotImplementedError, "dense `edge_index`"),
+        (
+            {"data": Data(torch.ones(2, 1), adj_t=torch.eye(2))},
+            NotImplementedError,
+            "dense `edge_index`",
+        ),
         ({"data": Data(torch.ones(2, 1), torch.tensor([[2], [0]]))}, IndexError, "the source 2"),
         ({"cache_rows": 5}, ValueError, "needs a GPU"),
         ({"no_such_option": 1}, TypeError, "no_such_option"),

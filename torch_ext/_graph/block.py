@@ -1,6 +1,6 @@
 """One layer's share of a sample. docs/sampling.md is the reference."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import torch
 from torch import Tensor
@@ -85,6 +85,12 @@ class Block:
         entries = self._indptr, torch.where(is_own_row, rows, slots), self._positions
         sources = torch.cat([self.targets, self._indices])
         return Block(self._graph, entries, self.targets, self._totals, sources)
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise TypeError(
+            "a Block is not an edge_index, and only some of torch_ext's layers take one. Give "
+            "others block.edge_index(), or sample with pyg.NeighborLoader"
+        )
 
     def __repr__(self) -> str:
         return f"Block(shape={self.shape}, nnz={self.nnz}, device='{self.targets.device}')"

@@ -62,8 +62,14 @@ def give_derived(
                 "torch_ext: the nodes are on a GPU and the CSR is on the CPU. Move it with "
                 "csr.cuda(), or let the GPU read it where it is with csr.pin_memory()"
             )
-        view = partial(seen_from, numbered("cuda"))
-        return give_derived(make(_compat.pytree.tree_map_only(Tensor, view, pattern), census))
+        gpu = numbered("cuda")
+        view = _compat.pytree.tree_map_only(Tensor, partial(seen_from, gpu), pattern)
+        seen = give_derived(make(view, census))
+        # Counted on the host, since that takes more memory than the graph does.
+        counts = Lazy(lambda: self_loop_counts(pattern, census).to(gpu), gpu)
+        assert seen._derived is not None
+        seen._derived = seen._derived._replace(self_loop_counts=counts)
+        return seen
 
     device = csr.device
     as_stored = Lazy(lambda: give_derived(make(pattern.as_stored(), census)), device)

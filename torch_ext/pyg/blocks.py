@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_ext._graph.block import Block
+from torch_ext._graph.host import HostFeatures
 from torch_ext._graph.pattern import self_loop_counts
 from torch_ext._library import ops
 from torch_ext.pyg.messages import checked_weight, messages
@@ -20,6 +21,11 @@ def paired(layer: Any, x: Any, graph: Any, *, maps_sources: bool = False) -> tup
         return x, graph
     if layer.flow != "source_to_target":
         raise ValueError("a Block has its targets as rows, so flow must be 'source_to_target'")
+    if isinstance(x, HostFeatures):
+        raise TypeError(
+            "a layer takes rows of HostFeatures: sample with relabel_inputs=True, and pass "
+            "features[blocks[0].sources]"
+        )
     source, target = (x, x) if isinstance(x, Tensor) else x
     if not isinstance(source, Tensor) or source.dim() != 2 or source.shape[0] != graph.shape[1]:
         wanted = "nodes of the graph" if graph.sources is None else "sources of the block"

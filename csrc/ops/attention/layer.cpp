@@ -4,6 +4,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/empty.h>
 
+#include "binding/calls.h"
 #include "binding/passes.h"
 #include "binding/registration.h"
 #include "ops/attention/kernel.h"
@@ -121,7 +122,7 @@ Tensors gat_backward(const Tensors& grads, const Saved& saved) {
   Tensors gradients =
       by_kernel ? gradients_by_kernel(layer, layer.attention(all[10], all[11]), summary, grad)
                 : gradients_by_ops(layer, summary, grad);
-  gradients.push_back(saved.is_wanted[3] ? grads[0].sum(0) : Tensor());
+  gradients.push_back(saved.is_wanted[3] ? sum_of_rows(grads[0]) : Tensor());
   return gradients;
 }
 

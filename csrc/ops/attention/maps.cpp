@@ -5,6 +5,7 @@
 #include <ATen/ops/linear.h>
 
 #include "binding/autograd.h"
+#include "binding/calls.h"
 #include "binding/checks.h"
 #include "binding/registration.h"
 
@@ -14,7 +15,7 @@ namespace {
 using at::Tensor;
 
 // Up to so many elements, joining the gradients costs a GPU less than more products cost its host.
-constexpr int64_t kMostToJoin = 1 << 23;
+constexpr int64_t kMostToJoin = 1 << 25;
 
 // The inputs are x, and then each map's weight and bias. What is saved is x and the weights.
 constexpr size_t weight_of(size_t map) { return 1 + 2 * map; }
@@ -29,7 +30,7 @@ Tensor as_matrix(const Tensor& grad) {
 Tensors gradients_joined(const Tensors& grads, const Saved& saved) {
   const Tensor grad = at::cat(grads, 1);
   const Tensor of_weights = grad.t().mm(saved.tensors[0]);
-  const Tensor of_biases = grad.sum(0);
+  const Tensor of_biases = sum_of_rows(grad);
   Tensors of(saved.is_wanted.size());
   if (saved.is_wanted[0]) of[0] = grad.mm(at::cat(c10::ArrayRef(saved.tensors).slice(1)));
   int64_t first = 0;
@@ -53,7 +54,7 @@ Tensors gradients_one_by_one(const Tensors& grads, const Saved& saved) {
                                                : of[0].addmm_(grad, weight);
     }
     if (saved.is_wanted[weight_of(map)]) of[weight_of(map)] = grad.t().mm(saved.tensors[0]);
-    if (saved.is_wanted[bias_of(map)]) of[bias_of(map)] = grad.sum(0);
+    if (saved.is_wanted[bias_of(map)]) of[bias_of(map)] = sum_of_rows(grad);
   }
   return of;
 }

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "binding/calls.h"
 #include "binding/hand_over.h"
 #include "binding/passes.h"
 #include "binding/registration.h"
@@ -243,7 +244,7 @@ Operands gradients_of(const Attention& attention, const Summary& summary, const 
   std::tie(of.by_row, of.by_col, of.v_or_att, of.bias, of.edge) =
       pass_to(op, attention, summary.normalizers, summary.kept, grad, optional_of(grad_of_scores),
               wanted.bias, wanted.edge);
-  if (attention.kind == ScoreKind::kGatv2) of.v_or_att = of.v_or_att.sum(0);
+  if (attention.kind == ScoreKind::kGatv2) of.v_or_att = sum_of_rows(of.v_or_att);
   return of;
 }
 

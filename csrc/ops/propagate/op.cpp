@@ -68,7 +68,7 @@ Tensors propagate_backward(const Tensors& grads, const Saved& saved) {
     of_x = propagate_back(matrix, grad, saved.constants[1].toSymInt(),
                           saved.constants[0].toStringView(), all[4], all[5]);
   }
-  return {of_x, saved.is_wanted[1] ? grad.sum(0) : Tensor(),
+  return {of_x, saved.is_wanted[1] ? sum_of_rows(grad) : Tensor(),
           saved.is_wanted[2] ? gradient_of_eps(grad, all[6]) : Tensor()};
 }
 

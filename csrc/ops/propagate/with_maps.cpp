@@ -4,6 +4,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/linear.h>
 
+#include "binding/calls.h"
 #include "binding/registration.h"
 #include "ops/propagate/operands.h"
 
@@ -44,7 +45,7 @@ Tensors maps_backward(const Tensors& grads, const Saved& saved) {
     // The saved sum has no history.
     of[1] = transposed.mm(c10::GradMode::is_enabled() ? call_propagate(matrix, x, norm) : all[7]);
   }
-  if (saved.is_wanted[2]) of[2] = grad.sum(0);
+  if (saved.is_wanted[2]) of[2] = sum_of_rows(grad);
   if (saved.is_wanted[3]) of[3] = transposed.mm(is_own_apart ? all[8] : own_rows(x, matrix));
   if (saved.is_wanted[4]) of[4] = grad.mm(all[6]);
   return of;

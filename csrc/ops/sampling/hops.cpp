@@ -49,7 +49,7 @@ Tensors sample_blocks(const Tensor& indptr, const Tensor& indices, const Optiona
   constexpr OpChecks kCheck("_sample_blocks");
   const c10::SymInt num_nodes = indptr.sym_numel() - 1;
   kCheck.indptr(indptr);
-  const Graph given{{indptr, indices, tensor_of(edge_ids)}, num_nodes, tensor_of(weights)};
+  const Graph given{{indptr, indices, tensor_of(edge_ids)}, num_nodes, tensor_of(weights), {}};
   given.check(kCheck);
   kCheck.index_list("seeds", seeds);
   kCheck.same_device("seeds", seeds, "indptr", indptr);

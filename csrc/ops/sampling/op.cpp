@@ -24,7 +24,7 @@ std::tuple<Tensor, Tensor> csr_sample_neighbors(const Tensor& indptr, const Tens
                                                 c10::SymInt k, const Tensor& any_seed,
                                                 const OptionalTensor& weights, bool replace) {
   constexpr OpChecks kCheck("csr_sample_neighbors");
-  const Graph given{{indptr, indices, tensor_of(edge_ids)}, num_cols, tensor_of(weights)};
+  const Graph given{{indptr, indices, tensor_of(edge_ids)}, num_cols, tensor_of(weights), {}};
   given.check(kCheck);
   check_list(kCheck, "rows", any_rows, indptr);
   kCheck.not_negative("k", k);
@@ -52,7 +52,7 @@ std::tuple<Tensor, Tensor, Tensor> select_rows(const Tensor& indptr, const Tenso
                                                const OptionalTensor& edge_ids, int64_t num_cols,
                                                const Tensor& any_rows) {
   constexpr OpChecks kCheck("_select_rows");
-  const Graph given{{indptr, indices, tensor_of(edge_ids)}, num_cols};
+  const Graph given{{indptr, indices, tensor_of(edge_ids)}, num_cols, {}, {}};
   given.check(kCheck);
   check_list(kCheck, "rows", any_rows, indptr);
   const KeptPastInference kept(indptr);

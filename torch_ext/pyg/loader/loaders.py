@@ -2,10 +2,7 @@
 
 import copy
 import inspect
-import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -13,17 +10,13 @@ from torch.types import Device
 from torch_geometric import loader
 
 from torch_ext.pyg.loader import tables
+from torch_ext.pyg.loader.ahead import Epoch, ahead
 from torch_ext.pyg.loader.relations import CALLER, checked_times
 from torch_ext.pyg.loader.subgraphs import SubgraphSampler
 
 _OF_THE_SAMPLER = (
     *("replace", "subgraph_type", "disjoint"),
     *("temporal_strategy", "time_attr", "weight_attr"),
-)
-# These say how to run worker processes, and there are none.
-_OF_PROCESSES = (
-    *("persistent_workers", "prefetch_factor", "multiprocessing_context"),
-    *("worker_init_fn", "timeout", "in_order"),
 )
 
 
@@ -57,70 +50,67 @@ class _Loader:
             self._reader = tables.DeviceReader(cache_rows, sampler.usage)
         elif cache_rows != 0:
             raise ValueError(f"torch_ext.{CALLER}: cache_rows needs a GPU as `device`")
-        self._device = None if device is None else sampler.device
-        self._workers, self._pins = options.pop("num_workers", 0), options.pop("pin_memory", None)
-        if self._workers < 0:
-            raise ValueError(f"torch_ext.{CALLER}: num_workers is negative: {self._workers}")
-        options = {name: value for name, value in options.items() if name not in _OF_PROCESSES}
-        # So that torch's iterator gives what collate_fn returns.
-        given["filter_per_worker"] = True
+        self._may_pin = options.get("pin_memory", True)
         pygs_init(**given, **options)
         self._check_inputs()
-
-    def collate_fn(self, index: Any) -> Any:
-        return index
-
-    def __call__(self, index: Any) -> Any:
-        return self._finished(self._batch(index, _seed_from(None)))
 
     def __iter__(self: Any) -> Iterator[Any]:
         # Each batch has its own seed, so the batches are the same for any number of workers.
         seeds = torch.Generator().manual_seed(_seed_from(self.generator))
-        indices = super().__iter__()  # type: ignore[misc]
+        indices = self.sampler if self.batch_sampler is None else self.batch_sampler
         jobs = ((index, _seed_from(seeds)) for index in indices)
-        if self._workers == 0 or self._subgraphs.device.type != "cpu":
-            return (self._finished(self._batch(*job)) for job in jobs)
-        ahead: Iterator[Any] = self._ahead(jobs)
-        return ahead
+        if self.num_workers == 0 or self._subgraphs.device.type != "cpu":
+            return Epoch(map(self._whole_batch, jobs), self)
+        # A subclass's own steps may need the caller's thread.
+        if (
+            type(self).collate_fn not in _PYGS_COLLATION
+            or type(self).filter_fn != _Loader.filter_fn
+        ):
+            return Epoch(map(self._whole_batch, jobs), self)
+        # So do attributes that are on a GPU or are trained, which may change between steps.
+        if self.filter_per_worker and tables.are_constant(self.data):
+            batches = ahead(lambda job: self._filtered(self._sampled(job)), jobs, self.num_workers)
+            return Epoch(map(self._transformed, batches), self)
+        return Epoch(map(self.filter_fn, ahead(self._sampled, jobs, self.num_workers)), self)
 
-    def _ahead(self: Any, jobs: Iterator[tuple[Any, int]]) -> Iterator[Any]:
-        # Each thread's kernels use all of torch's threads, so more would only fight for the cores.
-        threads = min(self._workers, max(2, (os.cpu_count() or 1) // torch.get_num_threads()))
-        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-        pool = ThreadPoolExecutor(threads, "torch_ext_loader", torch.cuda.set_device, (gpu,))
-        pending: deque[Future[Any]] = deque()
-        try:
-            for job in jobs:
-                pending.append(pool.submit(self._batch, *job))
-                if len(pending) > threads:
-                    yield self._finished(pending.popleft().result())
-            while pending:
-                yield self._finished(pending.popleft().result())
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def _whole_batch(self: Any, job: tuple[Any, int]) -> Any:
+        with self._subgraphs.seeded(job[1]):
+            return self(job[0])
 
-    def _batch(self: Any, index: Any, seed: int) -> Any:
-        sample = self._sample(self.input_data[index], torch.Generator().manual_seed(seed))
+    def _sampled(self: Any, job: tuple[Any, int]) -> Any:
+        with self._subgraphs.seeded(job[1]):
+            return self._sample(self.input_data[job[0]])
+
+    def filter_fn(self, out: Any) -> Any:
+        return self._transformed(self._filtered(out))
+
+    def _filtered(self: Any, sample: Any) -> Any:
         if self.transform_sampler_output is not None:
             sample = self.transform_sampler_output(sample)
 
         def pygs_filter(data: Any) -> Any:
             bare = copy.copy(self)
             bare.data, bare.transform, bare.transform_sampler_output = data, None, None
-            return bare.filter_fn(sample)
+            return super(_Loader, bare).filter_fn(sample)  # type: ignore[misc]
 
+        device = self._subgraphs.device
         if self._reader is not None:
             batch = tables.filtered(self.data, sample, pygs_filter, self._reader)
-            return batch.to(self._device, non_blocking=True)
-        wants_pinned = torch.cuda.is_initialized() if self._pins is None else self._pins
-        if wants_pinned and self._subgraphs.device.type == "cpu" and torch.cuda.is_available():
+            return batch.to(device, non_blocking=True)
+        if device.type == "cuda":
+            return tables.with_ids_on_host(pygs_filter(self.data), self.data, device)
+        wants_pinned = self.pin_memory or (self._may_pin and torch.cuda.is_initialized())
+        if wants_pinned and torch.cuda.is_available() and not self.data.is_cuda:
             batch = tables.filtered(self.data, sample, pygs_filter, tables.read_into_pinned)
             return batch.apply(tables.pinned)
         return pygs_filter(self.data)
 
-    def _finished(self: Any, batch: Any) -> Any:
-        """In the caller's thread, where a random transform follows torch's seed."""
+    def _transformed(self: Any, batch: Any) -> Any:
+        """Always in the caller's thread, where a random transform follows torch's seed."""
         return batch if self.transform is None else self.transform(batch)
+
+
+_PYGS_COLLATION = loader.NeighborLoader.collate_fn, loader.LinkNeighborLoader.collate_fn
 
 
 class NeighborLoader(_Loader, loader.NeighborLoader):  # type: ignore[misc]
@@ -136,8 +126,8 @@ class NeighborLoader(_Loader, loader.NeighborLoader):  # type: ignore[misc]
         if inputs.time is not None:
             checked_times("input_time", inputs.time, len(inputs.node))
 
-    def _sample(self, inputs: Any, generator: torch.Generator) -> Any:
-        return self._subgraphs.sample_from_nodes(inputs, generator)
+    def _sample(self, inputs: Any) -> Any:
+        return self._subgraphs.sample_from_nodes(inputs)
 
 
 class LinkNeighborLoader(_Loader, loader.LinkNeighborLoader):  # type: ignore[misc]
@@ -151,5 +141,5 @@ class LinkNeighborLoader(_Loader, loader.LinkNeighborLoader):  # type: ignore[mi
         if inputs.time is not None:
             checked_times("edge_label_time", inputs.time, len(inputs.row))
 
-    def _sample(self, inputs: Any, generator: torch.Generator) -> Any:
-        return self._subgraphs.sample_from_edges(inputs, self.neg_sampling, generator)
+    def _sample(self, inputs: Any) -> Any:
+        return self._subgraphs.sample_from_edges(inputs, self.neg_sampling)

@@ -11,7 +11,7 @@ from torch_ext._library import ops
 from torch_ext.pyg.functions import plain
 from torch_ext.pyg.graphs import check_edges
 
-CALLER = "pyg.NeighborLoader"
+CALLER = "pyg.loader"
 
 
 class Relation(NamedTuple):
@@ -56,8 +56,9 @@ def grouped(
     source_times: Tensor | None,
 ) -> Relation:
     """`shape` is (sources, targets). A pinned edge_index stays on the host for a GPU to read."""
-    edges = store.get("edge_index")
-    if not isinstance(edges, Tensor) or edges.layout != torch.strided:
+    edges = store.get("edge_index", torch.empty(2, 0, dtype=torch.long))
+    has_only_a_matrix = "edge_index" not in store and ("adj" in store or "adj_t" in store)
+    if has_only_a_matrix or not isinstance(edges, Tensor) or edges.layout != torch.strided:
         raise NotImplementedError(
             f"torch_ext.{CALLER} needs the edges as a dense `edge_index`, and does not take `adj_t`"
         )

@@ -2,6 +2,9 @@
 
 import copy
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -24,6 +27,8 @@ from torch_ext._ops.seeds import draw_seed
 from torch_ext.pyg.loader.relations import CALLER, check_nodes, checked_times, grouped
 
 _ONLY_EDGE_TYPE = (None, None, None)
+# That of the batch which this thread is making. None is torch's own.
+_GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
 
 class SubgraphSampler(BaseSampler):  # type: ignore[misc]
@@ -124,26 +129,31 @@ class SubgraphSampler(BaseSampler):  # type: ignore[misc]
                 counts += relation.sources.bincount(minlength=len(counts))
         return counts
 
-    def sample_from_nodes(self, index: Any, generator: torch.Generator | None = None) -> Any:
-        return self._directed_as_asked(node_sample(index, partial(self._sample, generator)))
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        token = _GENERATOR.set(torch.Generator().manual_seed(seed))
+        try:
+            yield
+        finally:
+            _GENERATOR.reset(token)
 
-    def sample_from_edges(
-        self, index: Any, neg_sampling: Any = None, generator: torch.Generator | None = None
-    ) -> Any:
+    def sample_from_nodes(self, index: Any) -> Any:
+        return self._directed_as_asked(node_sample(index, self._sample))
+
+    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
         if type(neg_sampling) is NegativeSampling:
             neg_sampling = copy.copy(neg_sampling)
-            neg_sampling.sample = partial(_negatives, neg_sampling, generator)
+            neg_sampling.sample = partial(_negatives, neg_sampling)
         counts = self._counts if self.is_hetero else self._counts[None]
         times = (self._node_times or None) if self.is_hetero else self._node_times.get(None)
-        sample = partial(self._sample, generator)
         return self._directed_as_asked(
-            edge_sample(index, sample, counts, self.disjoint, times, neg_sampling)
+            edge_sample(index, self._sample, counts, self.disjoint, times, neg_sampling)
         )
 
     def _directed_as_asked(self, out: Any) -> Any:
         return out.to_bidirectional() if self.subgraph_type == SubgraphType.bidirectional else out
 
-    def _sample(self, generator: torch.Generator | None, seeds: Any, times: Any) -> Any:
+    def _sample(self, seeds: Any, times: Any) -> Any:
         if not self.is_hetero:
             seeds, times = {None: seeds}, None if times is None else {None: times}
         deadlines = self._deadlines(seeds, times) if self.is_temporal else None
@@ -161,7 +171,10 @@ class SubgraphSampler(BaseSampler):  # type: ignore[misc]
         hops = self.num_neighbors.num_hops
         none = torch.empty(0, dtype=torch.long)
         # One copy to the device.
-        inputs = [draw_seed(2, none.device, generator), none if deadlines is None else deadlines]
+        inputs = [
+            draw_seed(2, none.device, _GENERATOR.get()),
+            none if deadlines is None else deadlines,
+        ]
         inputs += [keys.get(kind, none) for kind in kinds]
         joined = torch.cat(inputs).to(self.device, non_blocking=True)
         seed, on_device, *lists = joined.split([len(one) for one in inputs])
@@ -226,10 +239,9 @@ def _times(
     return of_nodes, of_edges
 
 
-def _negatives(
-    options: Any, generator: torch.Generator | None, count: int, endpoint: str, nodes: int
-) -> Tensor:
+def _negatives(options: Any, count: int, endpoint: str, nodes: int) -> Tensor:
     """NegativeSampling.sample with a batch's own generator, so that threads cannot reorder it."""
+    generator = _GENERATOR.get()
     weights = options.src_weight if endpoint == "src" else options.dst_weight
     if weights is None or count == 0:
         return torch.randint(nodes, (count,), generator=generator)

@@ -39,6 +39,10 @@ def filtered(data: Any, sample: Any, pygs_filter: Callable[[Any], Any], read: Re
     PyG gets tables without columns in their place, which tell it all else that it needs.
     """
     hollow, wanted = copy.copy(data), []
+    # PyG may count the nodes of a Data from its edge_index, which is hollow too.
+    needs_count = not isinstance(data, HeteroData) and "num_nodes" not in data
+    if needs_count:
+        hollow.num_nodes = data.num_nodes
     for (kind, store), stand_in in zip(
         _stores(data).items(), _stores(hollow).values(), strict=True
     ):
@@ -55,11 +59,29 @@ def filtered(data: Any, sample: Any, pygs_filter: Callable[[Any], Any], read: Re
                     stand_in[name] = ids.new_empty(len(value), 0)
                     wanted.append(((kind, name), is_of_nodes, value, ids))
     batch = pygs_filter(hollow)
+    if needs_count:
+        del batch.num_nodes
     stores = _stores(batch)
     for (kind, name), is_of_nodes, table, ids in wanted:
         # PyG may have put a batch's own labels in its place, or dropped it.
         if getattr(stores[kind].get(name), "shape", None) == (len(ids), 0):
             stores[kind][name] = read((kind, name), is_of_nodes, table, ids)
+    return batch
+
+
+def are_constant(data: Any) -> bool:
+    values = (value for store in data.stores for value in store.values())
+    return all(one.is_cpu and not one.requires_grad for one in values if isinstance(one, Tensor))
+
+
+def with_ids_on_host(batch: Any, data: Any, device: torch.device) -> Any:
+    """Where PyG leaves them, and where scripts use them as indices."""
+    given = _stores(data)
+    for kind, store in _stores(batch).items():
+        for name in ["n_id", "e_id", "batch"]:
+            if name in store and (name == "batch" or name not in given.get(kind, ())):
+                store[name] = store[name].to("cpu", non_blocking=True)
+    torch.cuda.current_stream(device).synchronize()
     return batch
 
 
