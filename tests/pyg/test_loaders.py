@@ -326,6 +326,18 @@ def test_a_batch_on_the_gpu_waits_once():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("moved", [["x", "y"], ["x", "edge_index"]], ids=str)
+def test_attributes_that_move_to_the_gpu_after_the_loader_is_made(moved):
+    data = graph()
+    loader = pyg.NeighborLoader(data, [2], batch_size=5, num_workers=2)
+    data.to("cuda", *moved)
+    for batch in loader:
+        assert {name for name, value in batch if getattr(value, "is_cuda", False)} == set(moved)
+        assert_is_a_sample(batch.cpu(), data.clone().cpu(), [2])
+        data.x += 1
+
+
+@pytest.mark.gpu
 def test_batches_follow_changes_to_the_data():
     data = graph()
     for loader in [pyg.NeighborLoader(data, [2], **options) for options in [{"device": 0}, {}]]:

@@ -3,10 +3,12 @@
 import copy
 import inspect
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch.types import Device
+from torch.utils.data import get_worker_info
 from torch_geometric import loader
 
 from torch_ext.pyg.loader import tables
@@ -50,6 +52,7 @@ class _Loader:
             self._reader = tables.DeviceReader(cache_rows, sampler.usage)
         elif cache_rows != 0:
             raise ValueError(f"torch_ext.{CALLER}: cache_rows needs a GPU as `device`")
+        self._may_filter_ahead = given["filter_per_worker"] is not False
         self._may_pin = options.get("pin_memory", True)
         pygs_init(**given, **options)
         self._check_inputs()
@@ -67,10 +70,9 @@ class _Loader:
             or type(self).filter_fn != _Loader.filter_fn
         ):
             return Epoch(map(self._whole_batch, jobs), self)
-        # So do attributes that are on a GPU or are trained, which may change between steps.
-        if self.filter_per_worker and tables.are_constant(self.data):
+        if self._may_filter_ahead and tables.can_be_read_ahead(self.data):
             batches = ahead(lambda job: self._filtered(self._sampled(job)), jobs, self.num_workers)
-            return Epoch(map(self._transformed, batches), self)
+            return Epoch(map(self._finished, batches), self)
         return Epoch(map(self.filter_fn, ahead(self._sampled, jobs, self.num_workers)), self)
 
     def _whole_batch(self: Any, job: tuple[Any, int]) -> Any:
@@ -82,7 +84,7 @@ class _Loader:
             return self._sample(self.input_data[job[0]])
 
     def filter_fn(self, out: Any) -> Any:
-        return self._transformed(self._filtered(out))
+        return self._finished(self._filtered(out))
 
     def _filtered(self: Any, sample: Any) -> Any:
         if self.transform_sampler_output is not None:
@@ -95,18 +97,18 @@ class _Loader:
 
         device = self._subgraphs.device
         if self._reader is not None:
-            batch = tables.filtered(self.data, sample, pygs_filter, self._reader)
+            batch = tables.filtered(self.data, sample, pygs_filter, self._reader, device)
             return batch.to(device, non_blocking=True)
         if device.type == "cuda":
             return tables.with_ids_on_host(pygs_filter(self.data), self.data, device)
-        wants_pinned = self.pin_memory or (self._may_pin and torch.cuda.is_initialized())
-        if wants_pinned and torch.cuda.is_available() and not self.data.is_cuda:
-            batch = tables.filtered(self.data, sample, pygs_filter, tables.read_into_pinned)
-            return batch.apply(tables.pinned)
-        return pygs_filter(self.data)
+        pins = self.pin_memory or (self._may_pin and torch.cuda.is_initialized())
+        pins = pins and torch.cuda.is_available() and get_worker_info() is None
+        batch = tables.filtered(self.data, sample, pygs_filter, partial(tables.read_on_host, pins))
+        return batch.apply(tables.pinned) if pins else batch
 
-    def _transformed(self: Any, batch: Any) -> Any:
+    def _finished(self: Any, batch: Any) -> Any:
         """Always in the caller's thread, where a random transform follows torch's seed."""
+        batch = tables.with_all_rows(batch)
         return batch if self.transform is None else self.transform(batch)
 
 

@@ -1,7 +1,8 @@
-"""Reading a batch's rows from the graph's attributes in host memory, where PyG would be slow."""
+"""Reading a batch's rows from the graph's attributes, where PyG's own way would be slow."""
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch_ext import _compat
 from torch_ext._graph.host import HostFeatures
 
 # Given an attribute's place, whether it is of nodes, the attribute and ids.
-Reader = Callable[[tuple[Any, str], bool, Tensor, Tensor], Tensor]
+Reader = Callable[[tuple[Any, str], bool, Tensor, Tensor], Any]
 
 
 def _stores(data: Any) -> dict[Any, Any]:
@@ -21,42 +22,57 @@ def _stores(data: Any) -> dict[Any, Any]:
     return {None: data.stores[0]}
 
 
-def _is_host_table(data: Any, store: Any, name: str, value: Any) -> bool:
+def _is_table(data: Any, store: Any, name: str, value: Any) -> bool:
     return (
-        type(value) is Tensor
-        and value.is_cpu
+        type(value) in (Tensor, torch.nn.Parameter)
         and value.layout == torch.strided
-        and not value.requires_grad
         and name != "edge_index"
         and (store.is_node_attr(name) or store.is_edge_attr(name))
         and data.__cat_dim__(name, value, store) == 0
     )
 
 
-def filtered(data: Any, sample: Any, pygs_filter: Callable[[Any], Any], read: Reader) -> Any:
-    """pygs_filter(data), but with the rows of each table on the host from `read`.
+def _is_constant(value: Any) -> bool:
+    """Not on a GPU, whose work is ordered by the caller's stream, and not being trained."""
+    return not isinstance(value, Tensor) or (value.is_cpu and not value.requires_grad)
+
+
+def can_be_read_ahead(data: Any) -> bool:
+    return all(
+        _is_constant(value) or _is_table(data, store, name, value)
+        for store in _stores(data).values()
+        for name, value in store.items()
+    )
+
+
+def filtered(
+    data: Any,
+    sample: Any,
+    pygs_filter: Callable[[Any], Any],
+    read: Reader,
+    edges_device: torch.device | None = None,
+) -> Any:
+    """pygs_filter(data), but with each table's rows from `read`.
 
     PyG gets tables without columns in their place, which tell it all else that it needs.
     """
     hollow, wanted = copy.copy(data), []
-    # PyG may count the nodes of a Data from its edge_index, which is hollow too.
+    # PyG may count the nodes of a Data from its edge_index, which may be hollow too.
     needs_count = not isinstance(data, HeteroData) and "num_nodes" not in data
     if needs_count:
         hollow.num_nodes = data.num_nodes
-    for (kind, store), stand_in in zip(
-        _stores(data).items(), _stores(hollow).values(), strict=True
-    ):
+    stand_ins = _stores(hollow)
+    for kind, store in _stores(data).items():
         for name, value in store.items():
-            if name == "edge_index":
+            if name == "edge_index" and edges_device is not None:
                 # It says where PyG puts the batch's edges.
-                row = sample.row if kind is None else sample.row[kind]
-                stand_in[name] = row.new_empty(()).expand(value.shape)
-            elif _is_host_table(data, store, name, value):
+                stand_ins[kind][name] = torch.empty((), device=edges_device).expand(value.shape)
+            elif _is_table(data, store, name, value):
                 is_of_nodes = store.is_node_attr(name)
                 ids = sample.node if is_of_nodes else sample.edge
-                ids = ids if kind is None else ids[kind]
+                ids = ids if kind is None else ids.get(kind)
                 if ids is not None:
-                    stand_in[name] = ids.new_empty(len(value), 0)
+                    stand_ins[kind][name] = ids.new_empty(len(value), 0)
                     wanted.append(((kind, name), is_of_nodes, value, ids))
     batch = pygs_filter(hollow)
     if needs_count:
@@ -69,9 +85,33 @@ def filtered(data: Any, sample: Any, pygs_filter: Callable[[Any], Any], read: Re
     return batch
 
 
-def are_constant(data: Any) -> bool:
-    values = (value for store in data.stores for value in store.values())
-    return all(one.is_cpu and not one.requires_grad for one in values if isinstance(one, Tensor))
+@dataclass
+class _Later:
+    """Rows that are read when their batch is used, in the thread that uses it."""
+
+    table: Tensor
+    ids: Tensor
+
+
+def with_all_rows(batch: Any) -> Any:
+    for store in batch.stores:
+        for name, rows in list(store.items()):
+            if isinstance(rows, _Later):
+                ids = rows.ids.to(rows.table.device, non_blocking=rows.ids.is_cpu)
+                store[name] = rows.table.index_select(0, ids)
+    return batch
+
+
+def pinned(value: Any) -> Any:
+    is_plain = type(value) is Tensor and value.layout == torch.strided
+    return value.pin_memory() if is_plain and _is_constant(value) else value
+
+
+def read_on_host(pins: bool, _place: Any, _is_of_nodes: bool, table: Tensor, ids: Tensor) -> Any:
+    if not _is_constant(table):
+        return _Later(table, pinned(ids) if pins else ids)
+    rows = torch.empty((len(ids), *table.shape[1:]), dtype=table.dtype, pin_memory=pins)
+    return torch.index_select(table, 0, ids, out=rows)
 
 
 def with_ids_on_host(batch: Any, data: Any, device: torch.device) -> Any:
@@ -85,16 +125,6 @@ def with_ids_on_host(batch: Any, data: Any, device: torch.device) -> Any:
     return batch
 
 
-def read_into_pinned(_place: Any, _is_of_nodes: bool, table: Tensor, ids: Tensor) -> Tensor:
-    rows = torch.empty((len(ids), *table.shape[1:]), dtype=table.dtype, pin_memory=True)
-    return torch.index_select(table, 0, ids, out=rows)
-
-
-def pinned(value: Any) -> Any:
-    is_plain = type(value) is Tensor and value.layout == torch.strided and not value.requires_grad
-    return value.pin_memory() if is_plain and value.is_cpu else value
-
-
 class DeviceReader:
     """Reads each table in place, as HostFeatures that are made when it is first met or changes."""
 
@@ -105,6 +135,8 @@ class DeviceReader:
     def __call__(
         self, place: tuple[Any, str], is_of_nodes: bool, table: Tensor, ids: Tensor
     ) -> Tensor:
+        if not _is_constant(table):
+            return table.index_select(0, ids.to(table.device))
         version = _compat.version_of(table)
         known = self._known.get(place)
         if known is None or known[0] is not table or known[1] != version:
