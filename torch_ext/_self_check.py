@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import torch_ext
-from torch_ext import CSR, scatter
+from torch_ext import CSR, cluster, scatter
 from torch_ext._library import ops
 
 Check = Callable[[], tuple[Any, Any]]
@@ -84,6 +84,17 @@ def _checks(device: str) -> dict[str, Check]:
         out: Tensor = ops._gat(indptr, col, *[None] * 4, h, *vectors, None, 0.2, None, 0)
         return out
 
+    def nearest(points: Tensor) -> Check:
+        return lambda: (
+            cluster.knn(points, points[:9], 3)[1].view(9, 3),
+            torch.cdist(points[:9], points).argsort()[:, :3],
+        )
+
+    def close_pairs() -> tuple[Tensor, Tensor]:
+        first, second, *_ = torch_ext.neighbor_list(x[:, :3], 1)
+        is_close = torch.cdist(x[:, :3], x[:, :3]).fill_diagonal_(1) < 1
+        return (first * COLS + second).sort()[0], is_close.flatten().nonzero()[:, 0]
+
     edge = random(len(row), 8)
     ids = dense(torch.arange(len(row), device=device).flip(0), -1)
     return {
@@ -138,6 +149,10 @@ def _checks(device: str) -> dict[str, Check]:
             csr().gat(a[:, 0], x[:, 0], x, dropout=1, return_weights=True),
             (torch.zeros_like(a), torch.zeros_like(values)),
         ),
+        "neighbor_list": close_pairs,
+        "knn": nearest(x),
+        "knn of many points": nearest(random(9000, 3)),
+        "fps": lambda: (cluster.fps(x, None, 0.5, False)[1], (x - x[0]).norm(dim=1).argmax()),
         "scatter_sum": both(
             lambda v: scatter.scatter_sum(v, row), lambda v: dense(v).sum(1), values.float()
         ),

@@ -1,4 +1,4 @@
-"""Answering to the name of torch_scatter."""
+"""Answering to the names of torch_scatter and torch_cluster."""
 
 import importlib
 import importlib.util
@@ -9,11 +9,10 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_ext import scatter
+from torch_ext import cluster, scatter
+from torch_ext._companions import define_missing_ops
 
-# The release whose functions these are.
-_VERSION = "2.1.2"
-_SUBMODULES = [
+_OF_SCATTER = [
     "utils",
     "scatter",
     "segment_coo",
@@ -23,6 +22,7 @@ _SUBMODULES = [
     "composite.softmax",
     "composite.logsumexp",
 ]
+_OF_CLUSTER = ["fps", "graclus", "grid", "knn", "nearest", "radius", "rw"]
 
 
 def _broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
@@ -39,20 +39,33 @@ def _module(name: str, members: dict[str, Any]) -> ModuleType:
     return module
 
 
-def stand_in() -> None:
-    """Makes `import torch_scatter` give torch_ext's functions, and PyG's own use them.
-
-    It lasts for the whole process, and works whether PyG was imported before or after. Names that
-    were already imported from a real torch_scatter stay as they are.
-    """
-    # First, so that PyG does not take ours for the real one: what it scripts would need our ops.
-    if importlib.util.find_spec("torch_geometric") is not None:
-        importlib.import_module("torch_ext.pyg.rerouting").reroute()
-    functions = {name: getattr(scatter, name) for name in scatter.__all__}
-    if getattr(sys.modules.get("torch_scatter"), "scatter", None) is not scatter.scatter:
-        _module("torch_scatter", {"__version__": _VERSION, "__all__": list(functions), **functions})
-        for path in _SUBMODULES:
-            parent, _, name = f"torch_scatter.{path}".rpartition(".")
-            module = _module(f"{parent}.{name}", {"broadcast": _broadcast, **functions})
+def _package(
+    package: str, version: str, ours: ModuleType, submodules: list[str], **helpers: Any
+) -> ModuleType:
+    """`version` is the release whose functions ours are."""
+    functions = {name: getattr(ours, name) for name in ours.__all__}
+    if any(getattr(sys.modules.get(package), name, None) is not f for name, f in functions.items()):
+        _module(package, {"__version__": version, "__all__": list(functions), **functions})
+        for path in submodules:
+            parent, _, name = f"{package}.{path}".rpartition(".")
+            module = _module(f"{parent}.{name}", {**helpers, **functions})
             # As in the real one, a function hides the module of its name.
             vars(sys.modules[parent]).setdefault(name, module)
+    return sys.modules[package]
+
+
+def stand_in() -> None:
+    """Makes `import torch_scatter` and `torch_cluster` give our functions, and PyG's own use them.
+
+    It lasts for the whole process, and works whether PyG was imported before or after. Names that
+    were already imported from the real packages stay as they are.
+    """
+    # First, so that PyG does not take ours for the real ones: what it scripts would need our ops.
+    has_pyg = importlib.util.find_spec("torch_geometric") is not None
+    rerouting = importlib.import_module("torch_ext.pyg.rerouting") if has_pyg else None
+    _package("torch_scatter", "2.1.2", scatter, _OF_SCATTER, broadcast=_broadcast)
+    torch_cluster = _package("torch_cluster", "1.6.3", cluster, _OF_CLUSTER)
+    define_missing_ops("torch_cluster")
+    if rerouting is not None:
+        rerouting.reroute_scatters()
+        rerouting.reroute_points(torch_cluster)

@@ -8,7 +8,8 @@ namespace torch_ext::ops {
 OpDefinition::OpDefinition(torch::Library& library, const std::string& schema, Traced traced)
     : library_(library), name_(schema.substr(0, schema.find('('))) {
   std::vector<at::Tag> tags;
-  if (traced == Traced::kYes) tags.push_back(at::Tag::pt2_compliant_tag);
+  if (traced != Traced::kNever) tags.push_back(at::Tag::pt2_compliant_tag);
+  if (traced == Traced::kButWaits) tags.push_back(at::Tag::cudagraph_unsafe);
   library.def(torch::schema(schema.c_str()), std::as_const(tags));
 }
 

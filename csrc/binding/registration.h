@@ -17,8 +17,9 @@
 
 namespace torch_ext::ops {
 
-// Whether torch.compile and torch.export may put an op into a graph.
-enum class Traced : uint8_t { kYes, kNever };
+// Whether torch.compile and torch.export may put an op into a graph. One that waits for the GPU
+// stays out of CUDA graphs, and has its fake kernel in Python, which can make up a size.
+enum class Traced : uint8_t { kYes, kButWaits, kNever };
 
 class OpDefinition {
  public:

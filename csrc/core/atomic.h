@@ -24,4 +24,15 @@ TORCH_EXT_HOST_DEVICE Word keep_smaller(Word* slot, Word word) {
 #endif
 }
 
+// Returns what the slot held.
+template <typename Integer>
+TORCH_EXT_HOST_DEVICE Integer add_to(Integer* slot, Integer amount) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  using Native = std::conditional_t<sizeof(Integer) == 4, unsigned, unsigned long long>;
+  return atomicAdd(reinterpret_cast<Native*>(slot), static_cast<Native>(amount));
+#else
+  return __atomic_fetch_add(slot, amount, __ATOMIC_RELAXED);
+#endif
+}
+
 }  // namespace torch_ext::ops

@@ -20,14 +20,19 @@ TORCH_EXT_HOST_DEVICE inline uint64_t multiply_high(uint64_t a, uint64_t b) {
 #endif
 }
 
+// The place of the highest bit of a word that is not 0.
+template <typename Word>
+TORCH_EXT_HOST_DEVICE int highest_bit(Word word) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  return sizeof(Word) == 4 ? 31 - __clz(static_cast<int>(word)) : 63 - __clzll(word);
+#else
+  return 63 - __builtin_clzll(word);
+#endif
+}
+
 // The number of bits that hold every index below `count`.
 TORCH_EXT_HOST_DEVICE inline int index_bits(int64_t count) {
-  if (count <= 1) return 0;
-#ifdef TORCH_EXT_DEVICE_PASS
-  return 64 - __clzll(count - 1);
-#else
-  return 64 - __builtin_clzll(count - 1);
-#endif
+  return count <= 1 ? 0 : highest_bit(count - 1) + 1;
 }
 
 // A bijection on Bits-bit words in which every bit of the input stirs every bit of the output. The

@@ -42,6 +42,29 @@ __device__ T shuffle_xor(const T& value, int bits) {
   return bit_cast<T>(words);
 }
 
+// A bit for each lane before this one.
+__device__ inline unsigned lanes_before() { return (1U << lane_id()) - 1; }
+
+// Over the lanes up to and including this one.
+template <typename Integer>
+__device__ Integer sum_up_to_lane(Integer value) {
+  TORCH_EXT_UNROLL
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    const Integer earlier = shuffle(value, lane_id() - distance);
+    if (lane_id() >= distance) value += earlier;
+  }
+  return value;
+}
+
+__device__ inline uint32_t least_in_warp(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(kAllLanes, value);
+#else
+  for (int bit = 1; bit < kLanes; bit *= 2) value = lesser(value, shuffle_xor(value, bit));
+  return value;
+#endif
+}
+
 // Makes the compiler have the value by this point.
 template <typename T>
 __device__ void keep_in_registers(const T& value) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <utility>
 
 #include "torch_ext/platform.h"
@@ -9,6 +10,9 @@
 namespace torch_ext::ops {
 
 class Workspace {
+  template <typename>
+  using CountOf = int64_t;
+
  public:
   static constexpr int64_t kAlignment = 64;
 
@@ -20,12 +24,11 @@ class Workspace {
     return static_cast<T*>(allocate(bytes_for<T>(count)));
   }
 
-  // For the host time of one allocation.
-  template <typename First, typename Second>
-  std::pair<First*, Second*> take(int64_t firsts, int64_t seconds) {
-    char* memory = take<char>(bytes_for<First>(firsts) + bytes_for<Second>(seconds));
-    return {reinterpret_cast<First*>(memory),
-            reinterpret_cast<Second*>(memory + bytes_for<First>(firsts))};
+  // Several arrays, for the host time of one allocation.
+  template <typename... T>
+  std::tuple<T*...> take_each(CountOf<T>... counts) {
+    char* next = take<char>((bytes_for<T>(counts) + ...));
+    return {reinterpret_cast<T*>(std::exchange(next, next + bytes_for<T>(counts)))...};
   }
 
   // Runs algorithm(scratch, bytes) as CUB wants it: first without scratch, to be told how much.

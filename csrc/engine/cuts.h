@@ -32,7 +32,7 @@ struct Reduce {
   Reduce(const Pass& pass, const Reducer& reducer, Out* out, Workspace& workspace)
       : pass(pass), reducer(reducer), out(out), spans(pass.entries.spans()) {
     std::tie(cells, first_rows) =
-        workspace.take<Cell, FirstRow>((2 * spans + bundles()) * pass.width, spans);
+        workspace.take_each<Cell, FirstRow>((2 * spans + bundles()) * pass.width, spans);
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t bundles() const {

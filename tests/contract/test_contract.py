@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 COMPOSITES = {"_edge_groups", "_spmm", "_gather", "_gather_csr", "_softmax", "_log_softmax"}
 COMPOSITES |= {f"_scatter{kind}" for kind in ["", "_with_args", "_std", "_logsumexp"]}
 COMPOSITES |= {"_segment_csr", "_segment_csr_with_args", "_propagate_with_maps", "_attend", "_gat"}
-COMPOSITES |= {"_linear_maps"}
+COMPOSITES |= {"_linear_maps", "_grid_cluster"}
 
 
 def ops_with_tensors():
@@ -25,6 +25,8 @@ def test_every_registered_op_has_a_row():
     checking = {"_csr_from", "_csr_from_coo", "_csr_from_csr", "_csr_from_saved"}
     # So do the tests of CSR.select_rows, of the loaders and of HostFeatures.
     checking |= {"_select_rows", "_sample_subgraph", "_view_on_gpu"}
+    # These wait to learn their sizes. tests/points covers them.
+    checking |= {"_unpadded_neighbor_list", "_radius", "_knn", "_nearest", "_fps", "_graclus"}
     assert ops_with_tensors() - checking == {op.name for op in OPS}
 
 

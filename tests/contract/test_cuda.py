@@ -126,6 +126,8 @@ def test_a_device_that_is_not_current(op):
             "sampling weight 0 is negative",
         ),
         ("HostFeatures(torch.ones(2, 3))[t(2)]", "row 2 is out of range for 2 rows of features"),
+        ("neighbor_list(t([0.0, 0, 0]) / 0, 1, capacity=2)[0]", "point 0 has a coordinate that is"),
+        ("cluster.knn_graph(t(1.0, 0).log(), 1)", "point 1 has a coordinate that is NaN"),
     ],
 )
 def test_a_bad_value_trips_a_device_assert(call, message):

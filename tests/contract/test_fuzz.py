@@ -27,7 +27,7 @@ def result_or_refusal(op, call):
     """None if the op refused the call in its own words."""
     try:
         result = outputs(call(op.function))
-    except (RuntimeError, IndexError) as error:
+    except (RuntimeError, IndexError, ValueError) as error:
         message = str(error)
     else:
         return result

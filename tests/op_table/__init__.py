@@ -11,10 +11,12 @@ from op_table import (
     sampling,
     scatter,
     search,
+    spatial,
     streaming,
 )
 
 FAMILIES = [streaming, search, lookup, patterns, graph, scatter, layers, attention, sampling]
+FAMILIES += [spatial]
 OPS = [row for family in FAMILIES for row in family.ROWS]
 
 

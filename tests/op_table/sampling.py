@@ -99,14 +99,23 @@ def sample_blocks(indptr, indices, edge_ids, weights, seeds, fanouts, seed, repl
     return out
 
 
-def random_walk(indptr, indices, starts, length, seed):
+def walk_with_entries(indptr, indices, starts, length, seed):
     ranges, cols = rows_of(indptr), indices.tolist()
-    walks = [[start] for start in starts.tolist()]
+    walks, entries = [[start] for start in starts.tolist()], []
     for i, walk in enumerate(walks):
         for step in range(length):
             row = ranges[walk[-1]]
-            walk.append(cols[row[Stream(seed, i).below(33 * step, len(row))]] if row else walk[-1])
-    return torch.tensor(walks, dtype=torch.long).view(len(starts), length + 1)
+            entries.append(row[Stream(seed, i).below(33 * step, len(row))] if row else -1)
+            walk.append(cols[entries[-1]] if row else walk[-1])
+    return longs(walks).view(len(starts), length + 1), longs(entries).view(len(starts), length)
+
+
+def random_walk(*arguments):
+    return walk_with_entries(*arguments)[0]
+
+
+def walk_sized(n):
+    return Call(*square_csr(n), torch.randint(n, (n + 2,)), 3, seed())
 
 
 def read_rows(table, ids, cache, places):
@@ -231,12 +240,7 @@ ROWS = [
         variant="weighted",
     ),
     Op("_sample_blocks", sample_blocks, blocks_sized, blocks_samples, blocks_bad),
-    Op(
-        "csr_random_walk",
-        random_walk,
-        lambda n: Call(*square_csr(n), torch.randint(n, (n + 2,)), 3, seed()),
-        walk_samples,
-        walk_bad,
-    ),
+    Op("csr_random_walk", random_walk, walk_sized, walk_samples, walk_bad),
+    Op("_walk_with_entries", walk_with_entries, walk_sized, walk_samples, walk_bad),
     Op("_read_rows", read_rows, rows_sized, rows_samples, rows_bad),
 ]

@@ -8,6 +8,7 @@ need_pyg()
 pytestmark = pytest.mark.slow
 
 IMPORTS = """
+from torch_geometric import nn
 from torch_geometric.nn import GCNConv, SAGEConv, TransformerConv, global_add_pool
 from torch_geometric.utils import scatter, segment, softmax
 """
@@ -63,9 +64,60 @@ def train():
 
 print(train().equal(train()))
 """
+POINTS = """
+import torch_cluster
+from torch_cluster.knn import knn_graph
+from torch_geometric import transforms, utils
+from torch_geometric.data import Data
+
+assert torch_cluster.fps is torch_ext.cluster.fps and knn_graph is torch_ext.cluster.knn_graph
+assert importlib.util.find_spec("torch_cluster").name == "torch_cluster"
+pos, batch = torch.rand(40, 3), torch.arange(40) // 25
+edges = knn_graph(pos, 4, batch, loop=True)
+
+def runs(op, call):
+    with profile(activities=[ProfilerActivity.CPU]) as run:
+        result = call()
+    assert f"torch_ext::{{op}}" in [event.name for event in run.events()], op
+    return result
+
+energies = runs("_radius", lambda: nn.SchNet(8, 8, 2)(batch + 1, pos, batch))
+assert energies.shape == (2, 1)
+
+dynamic = nn.DynamicEdgeConv(torch.nn.Linear(6, 2), 4)
+fixed = nn.EdgeConv(dynamic.nn)(pos, edges)
+torch.testing.assert_close(runs("_knn", lambda: dynamic(pos, batch)), fixed)
+assert nn.GravNetConv(3, 5, 2, 2, 4)(pos, batch).shape == (40, 5)
+assert nn.XConv(3, 5, 3, 4, 2)(pos, pos, batch).shape == (40, 5)
+
+picks = runs("_fps", lambda: nn.fps(x=pos, batch=batch, ratio=0.2))
+pairs = runs("_radius", lambda: nn.radius(pos, pos[picks], 0.5, batch, batch[picks]))
+assert nn.PointNetConv()(None, (pos, pos[picks]), pairs.flip(0)).shape == (8, 3)
+assert nn.nearest(pos[picks], pos, batch[picks], batch).equal(picks)
+assert nn.knn(pos, pos, 4, batch, batch).flip(0).equal(edges)
+assert nn.knn_graph(pos, 4, batch, True).equal(edges)
+assert transforms.RadiusGraph(9.0, max_num_neighbors=50)(Data(pos=pos)).num_edges == 40 * 39
+assert nn.voxel_grid(pos, 2.0, batch).equal(batch)
+assert nn.graclus(edges).bincount().max() == 2
+assert not utils.dropout_path(edges, 0.5)[1].all()
+
+if "{device}" == "cpu":
+    try:
+        dynamic(pos, batch.flip(0))
+        raise SystemExit("an unsorted batch was taken")
+    except (ValueError, IndexError):
+        pass
+torch.set_default_device("cpu")
+cycle = torch.stack([torch.arange(9), torch.arange(1, 10) % 9])
+node2vec = nn.Node2Vec(cycle, 4, 3, 3, p=0.5)
+walks, negatives = next(iter(node2vec.loader(batch_size=2)))
+assert walks.tolist() == [[0, 1, 2], [1, 2, 3]]
+node2vec.loss(walks, negatives).backward()
+assert transforms.RootedRWSubgraph(2)(Data(edge_index=cycle, num_nodes=9)).n_id.numel() == 27
+"""
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_with_pyg_imported(when, device):
-    script = SCRIPT.format(**{"before": "", "after": "", when: IMPORTS}, device=device)
+    script = (SCRIPT + POINTS).format(**{"before": "", "after": "", when: IMPORTS}, device=device)
     assert succeeded(python("-c", script)) == "True\n"

@@ -10,6 +10,7 @@ from torch_geometric import nn
 from torch_ext import _compat
 from torch_ext._library import ops
 from torch_ext.pyg.conv.appnp import APPNP
+from torch_ext.pyg.conv.cf import CFConv, SchNet
 from torch_ext.pyg.conv.gat import GATConv
 from torch_ext.pyg.conv.gatv2 import GATv2Conv
 from torch_ext.pyg.conv.gcn import GCNConv
@@ -29,6 +30,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 _LAYERS = (
     APPNP,
+    CFConv,
     GATConv,
     GATv2Conv,
     GCN2Conv,
@@ -40,9 +42,10 @@ _LAYERS = (
     RGCNConv,
     SAGEConv,
     SGConv,
+    SchNet,
     TransformerConv,
 )
-_OURS = {getattr(nn, layer.__name__): layer for layer in _LAYERS}
+_OURS = {layer.__bases__[-1]: layer for layer in _LAYERS}
 
 
 class _Calls(threading.local):

@@ -11,13 +11,9 @@ from torch_ext._ops.segment import Reduce
 from torch_ext.pyg.messages import NORMS, Messages, reduced
 
 
-def is_plain(linear: Any) -> bool:
+def is_plain(module: Any, kind: type = nn.Linear) -> bool:
     """Whether nothing could tell that the module is not called."""
-    return (
-        type(linear) is nn.Linear
-        and not _compat.has_hooks(linear)
-        and "forward" not in linear.__dict__
-    )
+    return type(module) is kind and not _compat.has_hooks(module) and "forward" not in module.__dict__
 
 
 def each_map(x: Tensor, linears: list[Any], heads: list[int]) -> list[Tensor]:

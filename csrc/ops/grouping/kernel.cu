@@ -79,7 +79,7 @@ __device__ void count_sort(const Grouping<Items>& grouping, int first_group) {
     const unsigned ours = __ballot_sync(kAllLanes, is_ours(item));
     if (is_ours(item)) {
       const unsigned alike = __match_any_sync(ours, item.key);
-      const int rank = __popc(alike & ((1U << lane_id()) - 1));
+      const int rank = __popc(alike & lanes_before());
       const int first = own[item.key - first_group];
       __syncwarp(ours);
       if (rank == 0) own[item.key - first_group] = first + __popc(alike);

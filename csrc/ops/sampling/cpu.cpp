@@ -1,7 +1,6 @@
 #include <cstring>
-#include <numeric>
 
-#include "core/parallel.h"
+#include "core/cpu_steps.h"
 #include "ops/sampling/kernel.h"
 
 namespace torch_ext::ops::cpu {
@@ -21,20 +20,7 @@ struct LoopTeam {
   }
 };
 
-struct Runner {
-  static constexpr int64_t kGrain = 4096;
-
-  Workspace& workspace;
-
-  template <typename Step>
-  void each(int64_t count, const Step& step) const {
-    stretches(count, [&](int64_t begin, int64_t end) {
-      // A copy, which the step's stores cannot alias.
-      const Step own = step;
-      for (int64_t i = begin; i < end; ++i) own(i);
-    });
-  }
-
+struct Runner : Steps {
   template <typename Step>
   void stretches(int64_t count, const Step& step) const {
     parallel_for(count, kGrain, step);
@@ -47,24 +33,15 @@ struct Runner {
       for (int64_t i = begin; i < end; ++i) step(team, i);
     });
   }
-
-  static void scan(int64_t* values, int64_t count) {
-    std::inclusive_scan(values, values + count, values);
-  }
-
-  template <typename T>
-  void set_bytes(T* array, int byte, int64_t count) const {
-    std::memset(array, byte, count * sizeof(T));
-  }
 };
 
 }  // namespace
 
-void measure(const Draw& draw, Workspace& workspace) { measure_with(Runner{workspace}, draw); }
+void measure(const Draw& draw, Workspace& workspace) { measure_with(Runner{{workspace}}, draw); }
 
-void draw_neighbors(const Draw& draw, Workspace& workspace) { draw_with(Runner{workspace}, draw); }
+void draw_neighbors(const Draw& draw, Workspace& workspace) { draw_with(Runner{{workspace}}, draw); }
 
-void relabel(const Relabelling& job, Workspace& workspace) { relabel_with(Runner{workspace}, job); }
+void relabel(const Relabelling& job, Workspace& workspace) { relabel_with(Runner{{workspace}}, job); }
 
 void walk(const Walks& walks) {
   const int64_t grain = ceil_div(Runner::kGrain, walks.length + 1);

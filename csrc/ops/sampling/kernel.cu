@@ -1,6 +1,6 @@
 #include "ops/sampling/kernel.h"
 
-#include "core/scan.h"
+#include "core/steps.h"
 #include "core/warp.h"
 #include "torch_ext/kernel/grid_stride.h"
 #include "torch_ext/launch/launch.h"
@@ -28,11 +28,6 @@ struct WarpTeam {
 };
 
 template <typename Step>
-__global__ void each_kernel(int64_t count, TORCH_EXT_GRID_CONSTANT const Step step) {
-  for (const int64_t i : grid_stride(count)) step(i);
-}
-
-template <typename Step>
 __global__ void stretch_kernel(int64_t count, TORCH_EXT_GRID_CONSTANT const Step step) {
   for (const int64_t i : grid_stride(count)) step(i, i + 1);
 }
@@ -45,15 +40,7 @@ __global__ void team_kernel(int64_t count, TORCH_EXT_GRID_CONSTANT const Step st
   for (const int64_t i : detail::warp_stride(count, 1)) step(team, i);
 }
 
-struct Runner {
-  Workspace& workspace;
-  StreamHandle stream;
-
-  template <typename Step>
-  void each(int64_t count, const Step& step) const {
-    launch(each_kernel<Step>, Vectorized(count), stream, count, step);
-  }
-
+struct Runner : Steps {
   template <typename Step>
   void stretches(int64_t count, const Step& step) const {
     launch(stretch_kernel<Step>, Vectorized(count), stream, count, step);
@@ -62,15 +49,6 @@ struct Runner {
   template <typename Step>
   void teams(int64_t count, const Step& step) const {
     launch(team_kernel<Step>, Vectorized(count * kLanes), stream, count, step);
-  }
-
-  void scan(int64_t* values, int64_t count) const {
-    inclusive_scan(values, count, workspace, stream);
-  }
-
-  template <typename T>
-  void set_bytes(T* array, int byte, int64_t count) const {
-    TORCH_EXT_CUDA_CHECK(cudaMemsetAsync(array, byte, count * sizeof(T), stream));
   }
 };
 
@@ -112,15 +90,15 @@ void read_in(const RowReads& reads, StreamHandle stream) {
 }  // namespace
 
 void launch_measure(const Draw& draw, Workspace& workspace, StreamHandle stream) {
-  measure_with(Runner{workspace, stream}, draw);
+  measure_with(Runner{{workspace, stream}}, draw);
 }
 
 void launch_draw_neighbors(const Draw& draw, Workspace& workspace, StreamHandle stream) {
-  draw_with(Runner{workspace, stream}, draw);
+  draw_with(Runner{{workspace, stream}}, draw);
 }
 
 void launch_relabel(const Relabelling& job, Workspace& workspace, StreamHandle stream) {
-  relabel_with(Runner{workspace, stream}, job);
+  relabel_with(Runner{{workspace, stream}}, job);
 }
 
 void launch_walks(const Walks& walks, StreamHandle stream) {

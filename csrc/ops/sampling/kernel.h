@@ -1,12 +1,8 @@
-// The order of the steps of sampling, once for both devices. A Runner has
+// The order of the steps of sampling, once for both devices. A Runner has what core/steps.h does,
+// and
 //
-//   each(count, step)           step(i) for every i
-//   stretches(count, step)      step(begin, end) on stretches that cover them
+//   stretches(count, step)      step(begin, end) on stretches that cover every i
 //   teams(count, step)          step(team, i)
-//   scan(values, count)         an inclusive prefix sum, in place
-//   set_bytes(array, byte, count)
-//
-// and a `workspace`.
 #pragma once
 
 #include <algorithm>
@@ -47,7 +43,7 @@ void relabel_with(const Runner& runner, Relabelling job) {
   const int64_t slots = job.drawn_count.most;
   if (slots > 0) {
     std::tie(job.table, job.new_so_far) =
-        runner.workspace.template take<uint32_t, int64_t>(job.table_size() + slots, slots);
+        runner.workspace.template take_each<uint32_t, int64_t>(job.table_size() + slots, slots);
     job.places = job.table + job.table_size();
     runner.set_bytes(job.table, 0xFF, job.table_size());
     runner.each(job.items(), Insert{job});

@@ -63,10 +63,12 @@ std::tuple<Tensor, Tensor, Tensor> select_rows(const Tensor& indptr, const Tenso
   return {drawn.starts, drawn.keys, drawn.entries};
 }
 
-Tensor csr_random_walk(const Tensor& any_indptr, const Tensor& any_indices,
+// The nodes, and with `WithEntries` where each step's entry is stored.
+template <bool WithEntries>
+auto random_walk(const Tensor& any_indptr, const Tensor& any_indices,
                        const Tensor& any_starts, c10::SymInt length, const Tensor& any_seed,
                        double p, double q) {
-  constexpr OpChecks kCheck("csr_random_walk");
+  constexpr OpChecks kCheck(WithEntries ? "_walk_with_entries" : "csr_random_walk");
   kCheck.pattern(any_indptr, any_indices);
   check_list(kCheck, "starts", any_starts, any_indptr);
   kCheck.not_negative("length", length);
@@ -75,8 +77,15 @@ Tensor csr_random_walk(const Tensor& any_indptr, const Tensor& any_indices,
   const auto is_usable = [](double value) { return value >= 1e-100 && value <= 1e100; };
   TORCH_EXT_REQUIRE(kCheck, is_usable(p) && is_usable(q),
                     "p and q must be positive, from 1e-100 to 1e100, got ", p, " and ", q);
-  Tensor nodes = empty_longs(any_indptr, {any_starts.sym_size(0), length + 1});
-  if (nodes.is_meta()) return nodes;
+  const Tensor nodes = empty_longs(any_indptr, {any_starts.sym_size(0), length + 1});
+  const Tensor entries = WithEntries ? empty_longs(nodes, {nodes.sym_size(0), length}) : Tensor();
+  std::conditional_t<WithEntries, std::tuple<Tensor, Tensor>, Tensor> result;
+  if constexpr (WithEntries) {
+    result = {nodes, entries};
+  } else {
+    result = nodes;
+  }
+  if (nodes.is_meta()) return result;
 
   const Tensor indptr = any_indptr.contiguous();
   const Tensor indices = any_indices.contiguous();
@@ -92,9 +101,10 @@ Tensor csr_random_walk(const Tensor& any_indptr, const Tensor& any_indices,
                     .near = least,
                     .far = least / q,
                     .seed = seed.const_data_ptr<int64_t>(),
-                    .nodes = nodes.mutable_data_ptr<int64_t>()};
+                    .nodes = nodes.mutable_data_ptr<int64_t>(),
+                    .entries = WithEntries ? entries.mutable_data_ptr<int64_t>() : nullptr};
   on_device_of(indptr, cpu::walk, TORCH_EXT_ON_GPU(launch_walks), walks);
-  return nodes;
+  return result;
 }
 
 // table[ids], but from `cache` where rows.h says that it has the row.
@@ -175,10 +185,11 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
       "Tensor rows, SymInt k, Tensor seed, Tensor? weights=None, *, bool replace=False) "
       "-> (Tensor cols, Tensor ids)")
       .no_autograd();
-  define_op<csr_random_walk>(library,
-                             "csr_random_walk(Tensor indptr, Tensor indices, Tensor starts, "
-                             "SymInt length, Tensor seed, *, float p=1, float q=1) -> Tensor")
-      .no_autograd();
+  const std::string walks =
+      "(Tensor indptr, Tensor indices, Tensor starts, SymInt length, Tensor seed, *, float p=1, "
+      "float q=1) -> ";
+  define_op<random_walk<false>>(library, "csr_random_walk" + walks + "Tensor").no_autograd();
+  define_op<random_walk<true>>(library, "_walk_with_entries" + walks + "(Tensor, Tensor)").no_autograd();
   define_op<read_rows>(
       library, "_read_rows(Tensor table, Tensor ids, Tensor cache, Tensor? places) -> Tensor")
       .no_autograd();

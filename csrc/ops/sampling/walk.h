@@ -27,6 +27,7 @@ struct Walks {
   double far;
   const int64_t* seed;
   int64_t* nodes;
+  int64_t* entries;  // where each step's is stored, or -1 at a dead end. It may be null
 
   TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const {
     const Seed shared = load_seed(seed);
@@ -37,15 +38,17 @@ struct Walks {
     Place here = place_of(starts[i]);
     path[0] = here.node;
     for (int64_t step = 0; step < length; ++step) {
+      int64_t entry = -1;
       if (here.row.size() > 0) {
         const int64_t counter = step * (kTries + 1);
-        const int64_t entry = is_biased && step > 0
+        entry = is_biased && step > 0
                                   ? biased_entry(previous, here.row, own, counter)
                                   : here.row.begin + philox(own, counter).below(here.row.size());
         previous = here;
         here = place_of(indices[entry]);
       }
       path[step + 1] = here.node;
+      if (entries != nullptr) entries[i * length + step] = entry;
     }
   }
 
