@@ -3,7 +3,8 @@
 import argparse
 import importlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,6 +21,7 @@ from benchmarks.layers import layer_cases
 from benchmarks.lookup import lookup_cases
 from benchmarks.offsets import offset_cases
 from benchmarks.peers import Setting, has_package
+from benchmarks.points import point_cases
 from benchmarks.scatter import scatter_cases
 from benchmarks.search import search_cases
 from benchmarks.segment import segment_cases, softmax_cases
@@ -27,12 +29,12 @@ from benchmarks.sparse import sddmm_cases, spmm_cases
 from benchmarks.streaming import all_finite_cases, all_true_cases, fill_cases
 
 
-def sampling_cases(setting: Setting) -> Iterator[Case]:
+def cases_with_pyg(module: str, setting: Setting) -> Iterator[Case]:
     if has_package("torch_geometric"):
-        yield from importlib.import_module("benchmarks.sampling").cases(setting)
+        yield from importlib.import_module(f"benchmarks.{module}").cases(setting)
 
 
-SUITES = {
+SUITES: dict[str, Callable[[Setting], Iterator[Case]]] = {
     "fill": fill_cases,
     "all_true": all_true_cases,
     "all_finite": all_finite_cases,
@@ -49,7 +51,9 @@ SUITES = {
     "attention_layers": attention_layer_cases,
     "scatter": scatter_cases,
     "changing": changing_cases,
-    "sampling": sampling_cases,
+    "sampling": partial(cases_with_pyg, "sampling"),
+    "points": point_cases,
+    "schnet": partial(cases_with_pyg, "schnet"),
     "host": host_cases,
     "custom_op": custom_op_cases,
 }
@@ -77,6 +81,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE",
         help="more graphs for the graph ops and layers: .npz with row and col",
     )
+    parser.add_argument(
+        "--molecules",
+        type=Path,
+        metavar="FILE",
+        help="molecules in place of generated ones: .npz with ptr, z and pos",
+    )
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"), help="a folder")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
@@ -98,6 +108,7 @@ def main() -> None:
         arguments.shrink,
         not arguments.no_compile,
         tuple(arguments.graphs),
+        arguments.molecules,
     )
     harness = Harness(setting.device, arguments.repeats, copy_bytes=2**30 >> setting.shrink)
     machine = report.describe_machine(harness)

@@ -21,6 +21,7 @@ class Setting:
     compile: bool
     # Graphs to run beside the generated ones.
     graph_files: tuple[Path, ...] = ()
+    molecule_file: Path | None = None
 
     @property
     def on_gpu(self) -> bool:

@@ -1,4 +1,4 @@
-"""Molecules for graph_regression.py: generated, or read from a file."""
+"""Molecules for graph_regression.py and force_field.py: generated, or read from a file."""
 
 import zipfile
 import zlib
@@ -47,6 +47,14 @@ def _require_finite(what: str, rows: Tensor) -> None:
 
 
 def read_molecules(path: Path, target: int) -> list[Any]:
+    parts = read_atoms(path, target)
+    if (most := max(len(z) for z, _, _ in parts)) > MOST_ATOMS:
+        raise GraphError(f"a molecule may have at most {MOST_ATOMS} atoms, got {most}")
+    return [molecule(*part) for part in parts]
+
+
+def read_atoms(path: Path, target: int) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Each molecule's elements, positions and target."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             if missing := {"ptr", "z", "pos", "y"} - set(arrays.files):
@@ -60,8 +68,6 @@ def read_molecules(path: Path, target: int) -> list[Any]:
     sizes, y = ptr.diff(), y[:, None] if y.dim() == 1 else y
     if len(sizes) == 0 or ptr[0] != 0 or ptr[-1] != len(z) or sizes.min() < 1:
         raise GraphError(f"ptr must rise from 0 to the number of atoms, {len(z)}")
-    if sizes.max() > MOST_ATOMS:
-        raise GraphError(f"a molecule may have at most {MOST_ATOMS} atoms, got {sizes.max()}")
     if pos.shape != (len(z), 3):
         raise GraphError(f"pos must have shape [{len(z)}, 3], got {list(pos.shape)}")
     if y.dim() != 2 or len(y) != len(sizes):
@@ -71,4 +77,4 @@ def read_molecules(path: Path, target: int) -> list[Any]:
     _require_finite("the position of atom", pos)
     _require_finite("the target of molecule", y[:, target])
     cuts = sizes.tolist()
-    return list(map(molecule, z.split(cuts), pos.split(cuts), y[:, target]))
+    return list(zip(z.split(cuts), pos.split(cuts), y[:, target], strict=True))

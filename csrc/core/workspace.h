@@ -1,6 +1,7 @@
 // Scratch memory on the device of a call, which lasts until the work that the call queued is done.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <tuple>
 #include <utility>

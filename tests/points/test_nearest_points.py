@@ -89,7 +89,10 @@ def test_clouds_match_scipy(count, kind, device):
     r = distances[:, 8].median().item() * 1.001
     edges = cluster.radius_graph(x.to(device), r, max_num_neighbors=16)
     assert_same(edges[0], ids[:, 1:][distances[:, 1:] < r])
-    assert_same(cluster.nearest(x.to(device), x[::7].to(device)), torch.from_numpy(KDTree(x[::7]).query(x)[1]))
+    assert_same(
+        cluster.nearest(x.to(device), x[::7].to(device)),
+        torch.from_numpy(KDTree(x[::7]).query(x)[1]),
+    )
 
 
 def test_many_dimensions_far_from_the_origin_need_no_matrix(device):
@@ -169,7 +172,9 @@ def test_a_result_too_large_for_memory_is_refused(device):
         lambda: cluster.radius_graph(x, 2, max_num_neighbors=10**9),
         lambda: cluster.knn_graph(x, 10**9),
     ]:
-        with pytest.raises(torch.OutOfMemoryError, match="too large for memory: 999999000000 pairs"):
+        with pytest.raises(
+            torch.OutOfMemoryError, match="too large for memory: 999999000000 pairs"
+        ):
             ask()
 
 
@@ -203,4 +208,6 @@ def test_they_compile_script_and_run_under_torch_func(device, compile_afresh):
         assert_same(compiled(x, batch), expected)
     for name in cluster.__all__:
         torch.jit.script(getattr(cluster, name))
-    assert_same(torch.func.vjp(lambda x: (x, several_graphs(x, batch)), x, has_aux=True)[2], expected)  # noqa: B023
+    assert_same(
+        torch.func.vjp(lambda x: (x, several_graphs(x, batch)), x, has_aux=True)[2], expected
+    )

@@ -47,7 +47,11 @@ def test_a_point_far_outside_the_cell(device):
 @pytest.mark.parametrize("form", [list, tuple, np.array, torch.tensor])
 def test_an_open_axis_is_not_wrapped(form, device):
     pos = [[0, 0, 0.25], [0, 0, 3.75], [0, 0, 4.25]]
-    for cell in [CUBE, torch.diag(torch.tensor([4, 4, 0])), CUBE.index_fill(0, torch.tensor(2), math.nan)]:
+    for cell in [
+        CUBE,
+        torch.diag(torch.tensor([4, 4, 0])),
+        CUBE.index_fill(0, torch.tensor(2), math.nan),
+    ]:
         pairs = pairs_of(pos, 1, device, cell=cell, pbc=form([True, True, False]))
         assert pairs == [(1, 2, 0, 0, 0), (2, 1, 0, 0, 0)]
 

@@ -69,7 +69,11 @@ def test_first_picks_are_uniform_and_follow_the_seed(device):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"src": torch.tensor([0, 1, math.nan])}, ValueError, "point 2 has a coordinate that is NaN"),
+        (
+            {"src": torch.tensor([0, 1, math.nan])},
+            ValueError,
+            "point 2 has a coordinate that is NaN",
+        ),
         ({"batch": torch.tensor([0, 1, 0])}, ValueError, r"batch must be sorted, but batch\[2\]"),
         ({"ptr": [0, 4]}, ValueError, "ptr gives graph 0 the points 0 to 4"),
         ({"ratio": 1.5}, RuntimeError, "ratio must be from 0 to 1, got 1.5"),

@@ -11,6 +11,7 @@ from toolchain import ROOT, need_pyg
         "docs/operators.md",
         "docs/csr.md",
         "docs/attention.md",
+        "docs/points.md",
         "docs/pyg.md",
         "docs/sampling.md",
         "docs/scatter.md",

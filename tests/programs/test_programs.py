@@ -6,6 +6,7 @@ import re
 import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from inputs import assert_same
@@ -136,6 +137,30 @@ def test_a_gine_learns_molecules_and_repeats_its_bits(flags, tmp_path):
         error, of_the_mean = regression_errors(*flags, *options)
         assert error < 0.6 * of_the_mean
     assert_same(torch.load(tmp_path / "first"), torch.load(tmp_path / "second"))
+
+
+def force_field_errors(*arguments):
+    """Each as a share of its baseline's."""
+    need_pyg()
+    printed = succeeded(python("examples/force_field.py", "--width", 16, *arguments))
+    return [float(a) / float(b) for a, b in re.findall(r"error: (\S+), against (\S+)", printed)]
+
+
+def test_a_schnet_learns_energies_and_forces_and_repeats_its_bits(device, tmp_path):
+    for name in ["first", "second"]:
+        options = ["--device", device, "--epochs", 4, "--save", tmp_path / name]
+        of_energies, of_forces = force_field_errors(*options)
+        assert max(of_energies, of_forces) < 0.6
+    assert_same(torch.load(tmp_path / "first"), torch.load(tmp_path / "second"))
+
+
+def test_a_schnet_learns_qm9(graph_folder, tmp_path):
+    with np.load(graph_folder / "qm9.npz") as qm9:
+        ptr = qm9["ptr"][:2001]
+        atoms = {name: qm9[name][: ptr[-1]] for name in ["z", "pos"]}
+        np.savez(tmp_path / "some.npz", ptr=ptr, y=qm9["y"][:2000], **atoms)
+    options = ["--graph", tmp_path / "some.npz", "--target", 7, "--epochs", 3]
+    assert force_field_errors(*options)[0] < 0.8
 
 
 def test_the_demo_explains_a_bad_graph(tmp_path):

@@ -1,11 +1,12 @@
 """What a trace sees of the ops that wait for the GPU. Only Python can make up a size."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_ext import _library  # noqa: F401 (registers the ops)
+from torch_ext import _library
 
 
 def _longs(beside: Tensor, *shape: Any) -> Tensor:
@@ -28,12 +29,13 @@ def _knn(
     return _longs(x, 2, y.shape[0] * torch.sym_min(k, x.shape[0] - int(skips)))
 
 
-for _name, _fake in {
+_FAKES: dict[str, Callable[..., Any]] = {
     "_unpadded_neighbor_list": _neighbor_list,
     "_radius": lambda x, *_: _longs(x, 2, _unknown()),
     "_knn": _knn,
     "_nearest": lambda x, *_: _longs(x, x.shape[0]),
     "_fps": lambda src, *_: _longs(src, _unknown()),
     "_graclus": lambda row, _col, _weight, num_nodes, _shuffle: _longs(row, num_nodes),
-}.items():
+}
+for _name, _fake in _FAKES.items():
     torch.library.register_fake(f"torch_ext::{_name}", _fake)

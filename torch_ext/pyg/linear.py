@@ -13,7 +13,9 @@ from torch_ext.pyg.messages import NORMS, Messages, reduced
 
 def is_plain(module: Any, kind: type = nn.Linear) -> bool:
     """Whether nothing could tell that the module is not called."""
-    return type(module) is kind and not _compat.has_hooks(module) and "forward" not in module.__dict__
+    return (
+        type(module) is kind and not _compat.has_hooks(module) and "forward" not in module.__dict__
+    )
 
 
 def each_map(x: Tensor, linears: list[Any], heads: list[int]) -> list[Tensor]:

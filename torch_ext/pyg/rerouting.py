@@ -71,7 +71,9 @@ def _stand_in_for_pyg_lib() -> None:
     for name in ["FPS", "GRACLUS", "GRID_CLUSTER", "KNN", "NEAREST", "RADIUS"]:
         setattr(flags, f"WITH_{name}", True)
     _set("nn.models.node2vec", WITH_PYG_LIB=True)
-    _set("utils.dropout", torch_geometric=SimpleNamespace(typing=SimpleNamespace(WITH_PYG_LIB=True)))
+    _set(
+        "utils.dropout", torch_geometric=SimpleNamespace(typing=SimpleNamespace(WITH_PYG_LIB=True))
+    )
     # On the way to those ops, PyG turns a batch into offsets. That waits for the GPU, and takes an
     # unsorted batch without a word.
     for module in _LAYERS_WITH_KNN:

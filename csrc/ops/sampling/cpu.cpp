@@ -39,9 +39,13 @@ struct Runner : Steps {
 
 void measure(const Draw& draw, Workspace& workspace) { measure_with(Runner{{workspace}}, draw); }
 
-void draw_neighbors(const Draw& draw, Workspace& workspace) { draw_with(Runner{{workspace}}, draw); }
+void draw_neighbors(const Draw& draw, Workspace& workspace) {
+  draw_with(Runner{{workspace}}, draw);
+}
 
-void relabel(const Relabelling& job, Workspace& workspace) { relabel_with(Runner{{workspace}}, job); }
+void relabel(const Relabelling& job, Workspace& workspace) {
+  relabel_with(Runner{{workspace}}, job);
+}
 
 void walk(const Walks& walks) {
   const int64_t grain = ceil_div(Runner::kGrain, walks.length + 1);

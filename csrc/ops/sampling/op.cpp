@@ -65,9 +65,8 @@ std::tuple<Tensor, Tensor, Tensor> select_rows(const Tensor& indptr, const Tenso
 
 // The nodes, and with `WithEntries` where each step's entry is stored.
 template <bool WithEntries>
-auto random_walk(const Tensor& any_indptr, const Tensor& any_indices,
-                       const Tensor& any_starts, c10::SymInt length, const Tensor& any_seed,
-                       double p, double q) {
+auto random_walk(const Tensor& any_indptr, const Tensor& any_indices, const Tensor& any_starts,
+                 c10::SymInt length, const Tensor& any_seed, double p, double q) {
   constexpr OpChecks kCheck(WithEntries ? "_walk_with_entries" : "csr_random_walk");
   kCheck.pattern(any_indptr, any_indices);
   check_list(kCheck, "starts", any_starts, any_indptr);
@@ -189,7 +188,8 @@ TORCH_LIBRARY_FRAGMENT(torch_ext, library) {
       "(Tensor indptr, Tensor indices, Tensor starts, SymInt length, Tensor seed, *, float p=1, "
       "float q=1) -> ";
   define_op<random_walk<false>>(library, "csr_random_walk" + walks + "Tensor").no_autograd();
-  define_op<random_walk<true>>(library, "_walk_with_entries" + walks + "(Tensor, Tensor)").no_autograd();
+  define_op<random_walk<true>>(library, "_walk_with_entries" + walks + "(Tensor, Tensor)")
+      .no_autograd();
   define_op<read_rows>(
       library, "_read_rows(Tensor table, Tensor ids, Tensor cache, Tensor? places) -> Tensor")
       .no_autograd();

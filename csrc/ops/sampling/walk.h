@@ -42,8 +42,8 @@ struct Walks {
       if (here.row.size() > 0) {
         const int64_t counter = step * (kTries + 1);
         entry = is_biased && step > 0
-                                  ? biased_entry(previous, here.row, own, counter)
-                                  : here.row.begin + philox(own, counter).below(here.row.size());
+                    ? biased_entry(previous, here.row, own, counter)
+                    : here.row.begin + philox(own, counter).below(here.row.size());
         previous = here;
         here = place_of(indices[entry]);
       }

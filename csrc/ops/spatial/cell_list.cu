@@ -8,17 +8,6 @@
 namespace torch_ext::ops {
 namespace {
 
-// What the atoms of one bin have in common.
-struct Home {
-  int32_t graph;
-  Bin bin;
-
-  __device__ bool operator==(const Home& other) const {
-    return graph == other.graph && bin[0] == other.bin[0] && bin[1] == other.bin[1] &&
-           bin[2] == other.bin[2];
-  }
-};
-
 // The candidates of up to 32 bins, one bin from each lane, dealt out again so that no lane idles.
 class Dealer {
  public:
@@ -45,29 +34,30 @@ class Dealer {
 // A lane keeps the place of one atom's next pair. The atoms that share a bin are served together:
 // each lane loads one candidate, and compares it with all of them. False if it gave up.
 template <bool Writes>
-__device__ bool find_pairs(const CellList& list, const PairList& out, int64_t first_slot,
+__device__ bool find_pairs(const CellList& list, const PairList& out, int32_t first_slot,
                            unsigned mates, const Home& home, int64_t& next) {
   const Lattice& lattice = list.lattice_of(home.graph);
   const int32_t stencil = lattice.stencil_size();
   int64_t untallied = 0;
   for (int32_t which = lane_id(); which - lane_id() < stencil; which += kLanes) {
-    const Dealer dealer(which < stencil ? list.candidates(home.graph, home.bin, which)
-                                        : Candidates{});
+    const Dealer dealer(which < stencil ? list.candidates(home, which) : Candidates{});
     const int64_t total = dealer.total();
     for (int64_t i = lane_id(); i - lane_id() < total; i += kLanes) {
       const Candidate candidate = dealer[lesser(i, total - 1)];
       const Atom other = list.atoms[candidate.slot()];
       const Vector offset = lattice.offset_of(candidate.image());
       const bool is_real = i < total && other.graph == home.graph;
+      const int32_t itself = candidate.is_shifted() ? -1 : candidate.slot() - first_slot;
       for (unsigned rest = mates; rest != 0; rest &= rest - 1) {
         const int mate = trailing_zeros(rest);
-        const Atom centre = list.atoms[first_slot + mate];
-        const bool is_pair = list.is_within(centre.position, other.position, offset) && is_real &&
-                             !candidate.is_itself(first_slot + mate);
+        const Atom centre = (list.atoms + first_slot)[mate];
+        const bool is_pair = all_hold(is_real, mate != itself,
+                                      list.is_within(centre.position, other.position, offset));
         const unsigned pairs = __ballot_sync(kAllLanes, is_pair);
         if constexpr (Writes) {
           const int64_t at = shuffle(next, mate) + __popc(pairs & lanes_before());
-          if (is_pair && at < out.capacity) out.col[at] = static_cast<int64_t>(candidate.word);
+          if (all_hold(is_pair, at < out.capacity))
+            out.col[at] = static_cast<int64_t>(candidate.word);
         } else {
           untallied += __popc(pairs);
         }
@@ -92,13 +82,14 @@ __global__ void pair_kernel(TORCH_EXT_GRID_CONSTANT const CellList list, const P
     const bool has_atom = lane_id() < slots;
     const int64_t slot = first_slot + (has_atom ? lane_id() : 0);
     const int32_t id = list.atoms[slot].id;
-    const Home own{list.atoms[slot].graph, list.locations[slot].bin};
+    const Home own = list.home_of(slot);
     const int64_t start = Writes ? list.starts[id] : 0;
     int64_t next = start;
     for (unsigned waiting = __ballot_sync(kAllLanes, has_atom); waiting != 0;) {
       const Home home = shuffle(own, trailing_zeros(waiting));
       const unsigned mates = __ballot_sync(kAllLanes, has_atom && own == home);
-      if (!find_pairs<Writes>(list, out, first_slot, mates, home, next)) return;
+      if (!find_pairs<Writes>(list, out, static_cast<int32_t>(first_slot), mates, home, next))
+        return;
       waiting &= ~mates;
     }
     if constexpr (Writes) {
@@ -122,7 +113,8 @@ void run_pass(const CellList& list, const PairList& out, StreamHandle stream) {
   const auto per_warp =
       static_cast<int>(std::clamp<int64_t>(list.points.count / resident_warps(), 4, kLanes));
   const int64_t threads = ceil_div(list.points.count, per_warp) * kLanes;
-  launch(pair_kernel<Writes>, Vectorized(threads).block_range(64, 128), stream, list, out, per_warp);
+  launch(pair_kernel<Writes>, Vectorized(threads).block_range(64, 128), stream, list, out,
+         per_warp);
 }
 
 template <typename T>

@@ -22,6 +22,17 @@ struct alignas(16) Atom {
   int32_t graph;
 };
 
+// What the atoms of one bin have in common.
+struct Home {
+  int32_t graph;
+  Bin bin;
+
+  TORCH_EXT_HOST_DEVICE bool operator==(const Home& other) const {
+    return graph == other.graph && bin[0] == other.bin[0] && bin[1] == other.bin[1] &&
+           bin[2] == other.bin[2];
+  }
+};
+
 // The bins are grouped in bricks of 4 x 4 x 4, and a brick's bins have consecutive buckets. So two
 // bins of one stencil never share a bucket, and no pair is found twice. A point that is in a bucket
 // only by a collision is too far away, or in another graph.
@@ -61,8 +72,8 @@ struct Candidate {
     return image;
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_itself(int64_t own_slot) const {
-    return word == of(own_slot, {}).word;
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_shifted() const {
+    return word >> kSlotBits != of(0, {}).word >> kSlotBits;
   }
 };
 
@@ -96,7 +107,7 @@ struct CellList {
 
   Faults faults;
   int64_t most_pairs;  // counting gives up past this
-  int64_t* starts;  // of each point's row, and then the total
+  int64_t* starts;     // of each point's row, and then the total
 
   // Set by build().
   Lattice* lattices = nullptr;
@@ -121,10 +132,14 @@ struct CellList {
     return static_cast<int32_t>(((brick << kBrickBits) | within) & (buckets - 1));
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Candidates candidates(int64_t graph, const Bin& home,
-                                                            int32_t which) const {
-    const Lattice::Nearby nearby = lattice_of(graph).nearby(home, which);
-    const int32_t* bounds = bucket_starts + bucket_of(graph, nearby.bin);
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Home home_of(int64_t slot) const {
+    return {atoms[slot].graph, locations[slot].bin};
+  }
+
+  // Those in one bin of the stencil.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Candidates candidates(const Home& home, int32_t which) const {
+    const Lattice::Nearby nearby = lattice_of(home.graph).nearby(home.bin, which);
+    const int32_t* bounds = bucket_starts + bucket_of(home.graph, nearby.bin);
     return {Candidate::of(bounds[0], nearby.image), bounds[1] - bounds[0]};
   }
 
@@ -170,7 +185,8 @@ struct Prepare {
     Triple<Vector> cell{};
     Triple<bool> is_periodic{};
     for (int axis = 0; axis < 3 && list.cells != nullptr; ++axis) {
-      cell[axis] = vector_at(static_cast<const T*>(list.cells) + i % list.cell_count * 9 + axis * 3);
+      cell[axis] =
+          vector_at(static_cast<const T*>(list.cells) + i % list.cell_count * 9 + axis * 3);
       is_periodic[axis] = list.pbc == nullptr || list.pbc[i % list.pbc_count * 3 + axis];
     }
     list.lattices[i] = Lattice::of(cell, is_periodic, list.cutoff, list.faults, i);
@@ -266,8 +282,9 @@ inline std::pair<Arrival*, int32_t*> lay_out(CellList& list, Workspace& workspac
   list.buckets = int64_t{1} << lesser(greater(index_bits(count), kBrickBits), 30);
   std::pair<Arrival*, int32_t*> scratch;
   std::tie(list.lattices, list.bucket_starts, list.atoms, list.locations, scratch.first,
-           scratch.second) = workspace.take_each<Lattice, int32_t, Atom, Location, Arrival, int32_t>(
-      list.lattice_count(), list.buckets + 1, count, count, count, count);
+           scratch.second) =
+      workspace.take_each<Lattice, int32_t, Atom, Location, Arrival, int32_t>(
+          list.lattice_count(), list.buckets + 1, count, count, count, count);
   return scratch;
 }
 

@@ -46,9 +46,10 @@ Tensor grid_cluster(const Tensor& any_pos, const Tensor& size, const OptionalTen
   return pos.sub(start).div(sides).to(at::kLong).mul(strides).sum(1);
 }
 
-// The greedy matching of Graclus (Dhillon, Guan and Kulis, 2007), in rounds. Each free node proposes
-// its heaviest edge to another free node. A proposal is taken if no other at either end has come
-// earlier in `shuffle`, a permutation of the edges, which also breaks ties between weights.
+// The greedy matching of Graclus (Dhillon, Guan and Kulis, 2007), in rounds. Each free node
+// proposes its heaviest edge to another free node. A proposal is taken if no other at either end
+// has come earlier in `shuffle`, a permutation of the edges, which also breaks ties between
+// weights.
 Tensor graclus(const Tensor& row, const Tensor& col, const OptionalTensor& weight,
                c10::SymInt num_nodes, const Tensor& shuffle) {
   constexpr OpChecks kCheck("cluster.graclus_cluster");
@@ -101,7 +102,9 @@ Tensor graclus(const Tensor& row, const Tensor& col, const OptionalTensor& weigh
       clusters.index_copy_(0, end, at::minimum(from, to));
       is_taken.index_fill_(0, end, true);
     }
-    keep(is_taken.index_select(0, sources).logical_or(is_taken.index_select(0, targets)).logical_not(),
+    keep(is_taken.index_select(0, sources)
+             .logical_or(is_taken.index_select(0, targets))
+             .logical_not(),
          sources, targets, turns);
   }
   return clusters;

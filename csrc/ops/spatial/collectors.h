@@ -22,15 +22,15 @@ class Counter {
   }
 
   __device__ void offer(const Found<T>& found, bool is_real) {
-    count_ += __popc(__ballot_sync(kAllLanes, is_real && found.distance < limit_));
+    count_ += __popc(__ballot_sync(kAllLanes, all_hold(is_real, found.distance < limit_)));
   }
 
   [[nodiscard]] __device__ bool wants(const Found<T>& found) const {
-    return count_ <= most_ && found.distance < limit_;
+    return all_hold(count_ <= most_, found.distance < limit_);
   }
 
   __device__ bool settles(const Reach<T>& reach) {
-    const bool is_inside = reach.points > 0 && reach.farthest < limit_;
+    const bool is_inside = all_hold(reach.points > 0, reach.farthest < limit_);
     if (__any_sync(kAllLanes, is_inside)) {
       count_ += shuffle(sum_up_to_lane(is_inside ? reach.points : 0), kLanes - 1);
     }
@@ -62,14 +62,15 @@ class Selector {
   }
 
   __device__ void offer(const Found<T>& found, bool is_real) {
-    const bool is_new = found < bound_ && is_real && found.id != skipped_ && after_ < found;
+    const bool is_new = all_hold(is_real, found < bound_, after_ < found, found.id != skipped_);
     unsigned offers = __ballot_sync(kAllLanes, is_new);
     if (offers == 0) return;
     // One that a later insertion has outdone lands past the last lane, where it does no harm.
     for (; offers != 0; offers &= offers - 1) {
       const Found<T> inserted = shuffle(found, trailing_zeros(offers));
       const Found<T> before = shuffle(held_, lane_id() - 1);
-      if (inserted < held_) held_ = lane_id() > 0 && inserted < before ? before : inserted;
+      const Found<T> moved_in = all_hold(lane_id() > 0, inserted < before) ? before : inserted;
+      held_ = inserted < held_ ? moved_in : held_;
     }
     bound_ = shuffle(held_, last_lane_);
   }
@@ -82,8 +83,12 @@ class Selector {
 
   __device__ bool finish(const Search& search, int64_t query, int round) const {
     const int64_t done = int64_t{round} * kLanes;
-    if (lane_id() <= last_lane_) search.write(query, done + lane_id(), held_.id);
-    return done + kLanes < search.wanted_by(query);
+    // A lane that is still empty holds the radius, whose id is -1.
+    const int found = __popc(__ballot_sync(kAllLanes, lane_id() <= last_lane_ && held_.id >= 0));
+    if (lane_id() < found) {
+      search.record_point(query, done + lane_id(), held_.id, lane_id() + 1 == found);
+    }
+    return found == kLanes && done + kLanes < search.wanted_by(query);
   }
 
  private:

@@ -7,22 +7,22 @@ namespace torch_ext::ops::cpu {
 void count_pairs(CellList& list, Workspace& workspace) {
   const Steps steps{workspace};
   TORCH_EXT_DISPATCH_FLOAT(list.dtype, T, build<Accumulator<T>>(list, steps));
-  count_rows(list);
+  find_pairs<false>(list, {});
   if (!list.faults.any()) steps.scan(list.starts + 1, list.points.count);
 }
 
 void write_pairs(const CellList& list, const PairList& out, int64_t known, Workspace& workspace) {
-  write_rows(list, out);
+  find_pairs<true>(list, out);
   Pad{list, out, known}.run(Steps{workspace});
 }
 
-void count_by_tiles(Search& search, Workspace& workspace) { count_in<Panels>(search, workspace); }
+void search_tiles(Search& search, Workspace& workspace) {
+  next_pass<AllPairs>(search, Steps{workspace});
+}
 
-void select_by_tiles(const Search& search) { select_in<Panels>(search); }
-
-void count_by_tree(Search& search, Workspace& workspace) { count_in<TreeWalk>(search, workspace); }
-
-void select_by_tree(const Search& search) { select_in<TreeWalk>(search); }
+void search_tree(Search& search, Workspace& workspace) {
+  next_pass<TreeIndex>(search, Steps{workspace});
+}
 
 void pick_farthest(const FarthestPoints& job, Workspace& workspace) {
   TORCH_EXT_DISPATCH_FLOAT(job.dtype, T, pick_in_each_cloud<Accumulator<T>>(job, workspace));

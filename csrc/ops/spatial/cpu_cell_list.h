@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/cpu_steps.h"
+#include "core/simd.h"
 #include "ops/spatial/cell_list.h"
 
 namespace torch_ext::ops::cpu {
@@ -15,99 +16,102 @@ void build(CellList& list, const Steps& steps) {
   steps.each(list.points.count, Settle<T>{list, arrivals, nullptr});
 }
 
-// Finds pairs in the order in which the GPU does. The atoms of a bin share its stencil.
+// Finds pairs in the GPU's order, and in its way: the atoms that share a bin are served together,
+// from one copy of some of their candidates.
+template <bool Writes>
 class PairFinder {
  public:
-  explicit PairFinder(const CellList& list) : list_(list) {}
+  PairFinder(const CellList& list, const PairList& out) : list_(list), out_(out) {}
 
-  // Calls take(candidates, count) on the pairs, some at a time, until it returns false.
-  template <typename Take>
-  void find(int64_t slot, const Take& take) {
-    const Atom centre = list_.atoms[slot];
-    const Bin& home = list_.locations[slot].bin;
-    const int32_t stencil = list_.lattice_of(centre.graph).stencil_size();
-    int count = 0;
-    for (int32_t first = 0; first < stencil; first += kBins) {
-      const int32_t bins = lesser(stencil - first, kBins);
-      look_up({centre.graph, home, first}, bins);
-      for (int32_t bin = 0; bin < bins; ++bin) {
-        const auto [candidates, offset] = bins_[bin];
-        for (int64_t i = 0; i < candidates.count; ++i) {
-          const Candidate candidate = candidates.first.plus(i);
-          const Atom& other = list_.atoms[candidate.slot()];
-          // Without a branch, which would be mispredicted.
-          found_[count] = candidate;
-          count += int{list_.is_within(centre.position, other.position, offset)} &
-                   int{other.graph == centre.graph} & int{!candidate.is_itself(slot)};
-          if (count == kFound && !take(found_, std::exchange(count, 0))) return;
-        }
+  void find_for(Span slots) {
+    while (slots.size() > 0 && !list_.faults.any()) {
+      mates_ = {slots.begin, slots.begin + 1};
+      while (mates_.end < slots.end && mates_.size() < kMostMates &&
+             list_.home_of(mates_.end) == list_.home_of(mates_.begin)) {
+        ++mates_.end;
       }
+      serve_mates();
+      slots.begin = mates_.end;
     }
-    take(found_, count);
-  }
-
-  bool may_go_on(int64_t more_pairs) {
-    untallied_ += more_pairs;
-    return untallied_ < CellList::kTallyStep || list_.add_to_tally(std::exchange(untallied_, 0));
   }
 
  private:
-  static constexpr int32_t kBins = 128;
-  static constexpr int kFound = 256;
+  static constexpr int kMostMates = 64;
+  static constexpr int kMostHeld = 128;
 
-  struct Key {
-    int32_t graph;
-    Bin home;
-    int32_t first;
-  };
-
-  struct NearbyBin {
-    Candidates candidates;
-    Vector offset;
-  };
-
-  void look_up(const Key& key, int32_t bins) {
-    if (std::memcmp(&key, &key_, sizeof(Key)) == 0) return;
-    key_ = key;
-    for (int32_t bin = 0; bin < bins; ++bin) {
-      const Candidates candidates = list_.candidates(key.graph, key.home, key.first + bin);
-      bins_[bin] = {candidates, list_.lattice_of(key.graph).offset_of(candidates.first.image())};
+  void serve_mates() {
+    const Home home = list_.home_of(mates_.begin);
+    const Lattice& lattice = list_.lattice_of(home.graph);
+    for (int mate = 0; mate < mates_.size(); ++mate) {
+      next_[mate] = Writes ? list_.starts[list_.atoms[mates_.begin + mate].id] : 0;
+    }
+    for (int32_t which = 0; which < lattice.stencil_size(); ++which) {
+      const Candidates candidates = list_.candidates(home, which);
+      const Vector offset = lattice.offset_of(candidates.first.image());
+      for (int64_t i = 0; i < candidates.count; ++i) {
+        const Candidate candidate = candidates.first.plus(i);
+        const Atom& other = list_.atoms[candidate.slot()];
+        if (other.graph != home.graph) continue;
+        for (int axis = 0; axis < 3; ++axis) {
+          positions_[axis][held_] = other.position[axis];
+          offsets_[axis][held_] = offset[axis];
+        }
+        words_[held_++] = candidate.word;
+        if (held_ == kMostHeld && !compare_with_held()) return;
+      }
+    }
+    compare_with_held();
+    for (int mate = 0; !Writes && mate < mates_.size(); ++mate) {
+      list_.starts[list_.atoms[mates_.begin + mate].id + 1] = next_[mate];
     }
   }
 
+  // False if counting should stop.
+  bool compare_with_held() {
+    const int held = std::exchange(held_, 0);
+    for (int mate = 0; mate < mates_.size(); ++mate) {
+      const int32_t slot = mates_.begin + mate;
+      const Vector centre = list_.atoms[slot].position;
+      const uint64_t itself = Candidate::of(slot, {}).word;
+      int64_t is_pair[kMostHeld];
+      int64_t count = 0;
+      for (int i = 0; i < held; ++i) {
+        const Vector position{{positions_[0][i], positions_[1][i], positions_[2][i]}};
+        const Vector offset{{offsets_[0][i], offsets_[1][i], offsets_[2][i]}};
+        is_pair[i] = all_hold(words_[i] != itself, list_.is_within(centre, position, offset));
+        count += is_pair[i];
+      }
+      if constexpr (Writes) {
+        // Packed without a branch, which would be mispredicted.
+        uint64_t pairs[kMostHeld];
+        for (int64_t i = 0, at = 0; i < held; at += is_pair[i++]) pairs[at] = words_[i];
+        for (int64_t i = 0; i < lesser(count, out_.capacity - next_[mate]); ++i) {
+          list_.write(out_, next_[mate] + i, slot, {pairs[i]});
+        }
+      }
+      next_[mate] += count;
+      untallied_ += Writes ? 0 : count;
+    }
+    return untallied_ < CellList::kTallyStep || list_.add_to_tally(std::exchange(untallied_, 0));
+  }
+
   CellList list_;
+  PairList out_;
   int64_t untallied_ = 0;
-  Key key_{-1, {}, 0};
-  NearbyBin bins_[kBins] = {};
-  Candidate found_[kFound] = {};
+  Span mates_{};
+  int64_t next_[kMostMates] = {};
+  int held_ = 0;
+  double positions_[3][kMostHeld] = {};
+  double offsets_[3][kMostHeld] = {};
+  uint64_t words_[kMostHeld] = {};
 };
 
-// Calls visit(finder, slot) for each slot.
-template <typename Visit>
-void for_each_atom(const CellList& list, const Visit& visit) {
+template <bool Writes>
+void find_pairs(const CellList& list, const PairList& out) {
   parallel_for(list.points.count, 128, [&](int64_t begin, int64_t end) {
-    PairFinder finder(list);
-    for (int64_t slot = begin; slot < end && !list.faults.any(); ++slot) visit(finder, slot);
-  });
-}
-
-inline void count_rows(const CellList& list) {
-  for_each_atom(list, [&](PairFinder& finder, int64_t slot) {
-    int64_t total = 0;
-    finder.find(slot, [&](const Candidate* /*pairs*/, int count) {
-      total += count;
-      return finder.may_go_on(count);
-    });
-    list.starts[list.atoms[slot].id + 1] = total;
-  });
-}
-
-inline void write_rows(const CellList& list, const PairList& out) {
-  for_each_atom(list, [&](PairFinder& finder, int64_t slot) {
-    int64_t at = list.starts[list.atoms[slot].id];
-    finder.find(slot, [&](const Candidate* pairs, int count) {
-      for (int i = 0; i < count && at < out.capacity; ++i) list.write(out, at++, slot, pairs[i]);
-      return at < out.capacity;
+    with_wide_vectors([&] {
+      PairFinder<Writes>(list, out).find_for(
+          {static_cast<int32_t>(begin), static_cast<int32_t>(end)});
     });
   });
 }

@@ -72,8 +72,9 @@ class Selector {
 
   void finish(const Search& search, int64_t query) {
     if (wanted_ > kMostSorted) std::sort(held_.begin(), held_.end());
-    for (int64_t rank = 0; rank < search.wanted_by(query); ++rank) {
-      search.write(query, rank, held_[rank].id);
+    const auto count = static_cast<int64_t>(lesser(held_.size(), wanted_));
+    for (int64_t rank = 0; rank < count; ++rank) {
+      search.record_point(query, rank, held_[rank].id, rank + 1 == count);
     }
   }
 
@@ -105,7 +106,7 @@ void offer_all(const T (&distances)[kFanout], int64_t first, const Span& span, c
                Collector& collector) {
   for (uint32_t rest = within(distances, collector.bound()); rest != 0; rest &= rest - 1) {
     const int i = trailing_zeros(rest);
-    if (span.has(first + i)) collector.offer({distances[i], id_of(i)});
+    if (span.has(static_cast<int32_t>(first + i))) collector.offer({distances[i], id_of(i)});
   }
 }
 
@@ -240,7 +241,8 @@ struct TreeWalk {
         const Reach<T> reach{{distances[i], boxes.lowest_id[i]},
                              farthest[i],
                              Tree<T>::points_under(level - 1, child, span)};
-        if (reach.points > 0 && !collector.settles(reach)) *top++ = {reach.nearest, level - 1, child};
+        if (reach.points > 0 && !collector.settles(reach))
+          *top++ = {reach.nearest, level - 1, child};
       }
       // Only the nearest goes on top. It sets a bound that most of the others then fail.
       if (top == first) continue;
@@ -251,39 +253,36 @@ struct TreeWalk {
   }
 };
 
-template <typename Index, typename Collector>
-void run_pass(const Search& search) {
-  if (search.faults.any()) return;
-  parallel_for(search.queries.count, 64, [&](int64_t begin, int64_t end) {
-    with_wide_vectors([&] {
-      const Index index{search};
-      Collector collector;
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t query = index.query_in_turn(i);
-        collector.start(search, query);
-        index.collect(query, collector);
-        collector.finish(search, query);
-      }
+// Makes an Index of either of those two.
+template <template <typename> typename Walk, typename T>
+struct ByQuery {
+  static constexpr auto build = Walk<T>::build;
+
+  template <typename Collector>
+  static void collect(const Search& search) {
+    if (search.faults.any()) return;
+    parallel_for(search.queries.count, 64, [&](int64_t begin, int64_t end) {
+      with_wide_vectors([&] {
+        const Walk<T> walk{search};
+        Collector collector;
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t query = walk.query_in_turn(i);
+          collector.start(search, query);
+          walk.collect(query, collector);
+          collector.finish(search, query);
+        }
+      });
     });
-  });
-}
+  }
 
-template <template <typename> typename Index, typename T>
-void count_as(Search& search, const Steps& steps) {
-  count_with<T>(
-      search, steps, [&] { return Index<T>::build(search.points, steps); },
-      [&] { run_pass<Index<T>, Counter<T>>(search); });
-}
+  static void count(const Search& search, const Steps& /*steps*/) { collect<Counter<T>>(search); }
+  static void select(const Search& search, const Steps& /*steps*/) { collect<Selector<T>>(search); }
+};
 
-template <template <typename> typename Index>
-void count_in(Search& search, Workspace& workspace) {
-  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, count_as<Index, Accumulator<T>>(search, {workspace}));
-}
+template <typename T>
+using AllPairs = ByQuery<Panels, T>;
 
-template <template <typename> typename Index>
-void select_in(const Search& search) {
-  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T,
-                           run_pass<Index<Accumulator<T>>, Selector<Accumulator<T>>>(search));
-}
+template <typename T>
+using TreeIndex = ByQuery<TreeWalk, T>;
 
 }  // namespace torch_ext::ops::cpu

@@ -81,8 +81,8 @@ struct Faults {
     return condition;
   }
 
-  // Later steps then do nothing, since what they would read may be unset. A GPU may not yet see what
-  // the same kernel has reported.
+  // Later steps then do nothing, since what they would read may be unset. A GPU may not yet see
+  // what the same kernel has reported.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE bool any() const {
 #ifdef TORCH_EXT_DEVICE_PASS
     return *first != kNone;

@@ -62,8 +62,8 @@ struct Strip {
   __device__ void fill(int32_t size, int32_t first, const Distance& distance) {
     TORCH_EXT_UNROLL
     for (int i = 0; i < kPerLane<T>; ++i) {
-      distances[i] = i * kLanes < size - first ? distance(first + i * kLanes)
-                                               : T{FarthestPoints::kTaken};
+      distances[i] =
+          i * kLanes < size - first ? distance(first + i * kLanes) : T{FarthestPoints::kTaken};
     }
   }
 };
@@ -118,7 +118,9 @@ __global__ void __launch_bounds__(kMostThreads)
       Found<T>* const shared = of_warps[turn % 2];
       if (lane_id() == 0) shared[warp] = farthest;
       __syncthreads();
-      pick = farthest_in_warp(lane_id() * kLanes < blockDim.x ? shared[lane_id()] : none).id;
+      farthest = none;
+      if (lane_id() * kLanes < blockDim.x) farthest = shared[lane_id()];
+      pick = farthest_in_warp(farthest).id;
     }
   }
 }

@@ -124,7 +124,8 @@ struct Lattice {
       lattice.reach[axis] = static_cast<int32_t>(reach);
       lattice.reciprocal[axis] = is_periodic[axis] ? normal : scaled(1 / width, normal);
       if (is_periodic[axis]) {
-        lattice.bins[axis] = static_cast<int32_t>(lesser(greater(1 / cells_per_width, 1.0), 0x1p30));
+        lattice.bins[axis] =
+            static_cast<int32_t>(lesser(greater(1 / cells_per_width, 1.0), 0x1p30));
       }
     }
     return lattice;

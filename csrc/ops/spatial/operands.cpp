@@ -59,10 +59,11 @@ int64_t most_pairs(at::Device device, int64_t bytes_per_pair) {
 void require_room(const OpChecks& check, int64_t pairs, at::Device device, int64_t bytes_per_pair) {
   // No device is smaller, and so a small call need not ask.
   constexpr int64_t kSurelyFits = 1 << 22;
-  TORCH_CHECK_WITH(OutOfMemoryError, pairs <= kSurelyFits || pairs <= most_pairs(device, bytes_per_pair),
-                    "torch_ext.", check.op(), ": the result is too large for memory: ", pairs,
-                    " pairs of ", bytes_per_pair, " bytes, where ", device, " has room for ",
-                    most_pairs(device, bytes_per_pair));
+  TORCH_CHECK_WITH(OutOfMemoryError,
+                   pairs <= kSurelyFits || pairs <= most_pairs(device, bytes_per_pair),
+                   "torch_ext.", check.op(), ": the result is too large for memory: ", pairs,
+                   " pairs of ", bytes_per_pair, " bytes, where ", device, " has room for ",
+                   most_pairs(device, bytes_per_pair));
 }
 
 void raise_fault(const OpChecks& check, uint64_t word) {

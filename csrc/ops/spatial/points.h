@@ -35,13 +35,21 @@ TORCH_EXT_HOST_DEVICE bool is_finite(T value) {
   return value - value == 0;  // NOLINT(misc-redundant-expression)
 }
 
+// `&&` without the branches, which would cost more than the comparisons.
+template <typename... Flags>
+TORCH_EXT_HOST_DEVICE bool all_hold(Flags... flags) {
+  return (flags & ...);
+}
+
 // Consecutive points.
 struct Span {
   int32_t begin;
   int32_t end;
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int32_t size() const { return end - begin; }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool has(int64_t i) const { return i >= begin && i < end; }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool has(int32_t i) const {
+    return all_hold(i >= begin, i < end);
+  }
 };
 
 struct Points {
@@ -81,7 +89,7 @@ struct Found {
   int32_t id;
 
   TORCH_EXT_HOST_DEVICE bool operator<(const Found& other) const {
-    return distance < other.distance || (distance == other.distance && id < other.id);
+    return (distance < other.distance) | all_hold(distance == other.distance, id < other.id);
   }
 
   TORCH_EXT_HOST_DEVICE static Found before_all() { return {-1, -1}; }

@@ -1,5 +1,5 @@
-// radius, knn and nearest. Each gives pairs as [2, count]: the queries' ids and then the points', or
-// with `points_first` the reverse.
+// radius, knn and nearest. Each gives pairs as [2, count]: the queries' ids and then the points',
+// or with `points_first` the reverse.
 #include "ops/spatial/search.h"
 
 #include <ATen/ops/linalg_vector_norm.h>
@@ -70,7 +70,8 @@ Tensor find(const OpChecks& check, const Side& of_points, const Side& of_queries
   const int64_t count = points.size(0);
   const int64_t query_count = queries.size(0);
   const auto longs = points.options().dtype(at::kLong);
-  if (query_count == 0 || (count == 0 && !request.needs_candidates)) return at::empty({2, 0}, longs);
+  if (query_count == 0 || (count == 0 && !request.needs_candidates))
+    return at::empty({2, 0}, longs);
   if (count == 0) raise_fault(check, Faults::word_for(Fault::kNoCandidates, 0));
   TORCH_EXT_REQUIRE(check, queries.size(1) == points.size(1), of_queries.name, " must have the ",
                     points.size(1), " coordinates of ", of_points.name, ", got ", queries.size(1));
@@ -93,13 +94,16 @@ Tensor find(const OpChecks& check, const Side& of_points, const Side& of_queries
                 .starts = rows.starts()};
   const bool by_tree = points.size(1) <= kTreeDims && (points.is_cpu() || count > kMostForTiles);
   WorkspaceBeside workspace(points);
-  if (by_tree) {
-    on_device_of(points, cpu::count_by_tree, TORCH_EXT_ON_GPU(launch_count_by_tree), search,
-                 workspace);
-  } else {
-    on_device_of(points, cpu::count_by_tiles, TORCH_EXT_ON_GPU(launch_count_by_tiles), search,
-                 workspace);
-  }
+  const auto run_pass = [&] {
+    if (by_tree) {
+      on_device_of(points, cpu::search_tree, TORCH_EXT_ON_GPU(launch_search_tree), search,
+                   workspace);
+    } else {
+      on_device_of(points, cpu::search_tiles, TORCH_EXT_ON_GPU(launch_search_tiles), search,
+                   workspace);
+    }
+  };
+  run_pass();
   rows.raise_known_fault(check);
   const int64_t total =
       waits ? rows.total(check)
@@ -111,11 +115,7 @@ Tensor find(const OpChecks& check, const Side& of_points, const Side& of_queries
   search.query_ids = pairs.mutable_data_ptr<int64_t>();
   search.point_ids = search.query_ids + total;
   if (request.points_first) std::swap(search.query_ids, search.point_ids);
-  if (by_tree) {
-    on_device_of(points, cpu::select_by_tree, TORCH_EXT_ON_GPU(launch_select_by_tree), search);
-  } else {
-    on_device_of(points, cpu::select_by_tiles, TORCH_EXT_ON_GPU(launch_select_by_tiles), search);
-  }
+  run_pass();
   return pairs;
 }
 

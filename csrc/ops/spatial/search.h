@@ -1,5 +1,10 @@
 // The search behind radius, knn and nearest: for each query, its nearest points, up to a number and
-// within a radius. One pass counts them, and another writes them, nearest first.
+// within a radius. A first pass learns how many there are, and a second writes them, nearest first.
+//
+//   request              first pass                        second pass
+//   no radius            takes the size of each graph      selects
+//   a radius, few        selects, into padded rows         copies
+//   a radius, many       counts                            selects
 #pragma once
 
 #include <cmath>
@@ -13,6 +18,8 @@
 namespace torch_ext::ops {
 
 struct Search {
+  static constexpr int64_t kMostPadded = 64;
+
   DType dtype;
   Points points;
   Points queries;
@@ -28,6 +35,7 @@ struct Search {
   // Set by the first pass.
   Span* spans = nullptr;  // the points of each query's graph
   const void* index = nullptr;
+  int32_t* padded = nullptr;  // [queries, most]
 
   // Set for the second.
   int64_t* query_ids = nullptr;
@@ -49,14 +57,14 @@ struct Search {
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t wanted_by(int64_t query) const {
-    return starts[query + 1] - starts[query];
+    return padded != nullptr ? most : starts[query + 1] - starts[query];
   }
 
   // Points are counted by the boxful, and so with the one that the query skips. Counting may stop
   // once there are more than `most`.
   template <typename T>
   TORCH_EXT_HOST_DEVICE void record_count(int64_t query, int64_t count) const {
-    if (skips_same_index && spans[query].has(query)) {
+    if (skips_same_index && spans[query].has(skipped_by(query))) {
       Found<T> own{0, static_cast<int32_t>(query)};
       for (int64_t axis = 0; has_radius && axis < points.dims; ++axis) {
         own.distance =
@@ -67,9 +75,30 @@ struct Search {
     starts[query + 1] = lesser(count, most);
   }
 
+  // `is_last` of those that the query has selected so far.
+  TORCH_EXT_HOST_DEVICE void record_point(int64_t query, int64_t rank, int32_t point,
+                                          bool is_last) const {
+    if (padded == nullptr) return write(query, rank, point);
+    padded[query * most + rank] = point;
+    if (is_last) starts[query + 1] = rank + 1;
+  }
+
   TORCH_EXT_HOST_DEVICE void write(int64_t query, int64_t rank, int32_t point) const {
     query_ids[starts[query] + rank] = query;
     point_ids[starts[query] + rank] = point;
+  }
+};
+
+// For each place in the padded rows.
+struct Unpad {
+  Search search;
+
+  TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t query = i / search.most;
+    const int64_t rank = i % search.most;
+    if (rank < search.starts[query + 1] - search.starts[query]) {
+      search.write(query, rank, search.padded[i]);
+    }
   }
 };
 
@@ -101,31 +130,47 @@ struct Survey {
   }
 };
 
-// The first pass. `make_index()` is what both passes search in, and `count()` runs after it.
-template <typename T, typename Steps, typename MakeIndex, typename Count>
-void count_with(Search& search, const Steps& steps, const MakeIndex& make_index,
-                const Count& count) {
+// An Index has `build(points, steps)`, `count(search, steps)` and `select(search, steps)`.
+template <template <typename> typename Index, typename T, typename Steps>
+void first_pass(Search& search, const Steps& steps) {
+  const bool pads = search.has_radius && search.most <= Search::kMostPadded;
+  const int64_t queries = search.queries.count;
+  const auto [spans, padded] =
+      steps.workspace.template take_each<Span, int32_t>(queries, pads ? queries * search.most : 0);
+  search.spans = spans;
+  search.padded = pads ? padded : nullptr;
   search.faults.clear(steps);
-  search.spans = steps.workspace.template take<Span>(search.queries.count);
-  steps.each(greater(search.points.count, search.queries.count), Survey<T>{search});
-  search.index = make_index();
-  if (search.has_radius) count();
-  steps.scan(search.starts + 1, search.queries.count);
+  steps.each(greater(search.points.count, queries), Survey<T>{search});
+  search.index = Index<T>::build(search.points, steps);
+  if (pads) {
+    Index<T>::select(search, steps);
+  } else if (search.has_radius) {
+    Index<T>::count(search, steps);
+  }
+  steps.scan(search.starts + 1, queries);
 }
 
-// There are queries. The tree needs points too.
+// Runs the first pass, or once the search has its output, the second.
+template <template <typename> typename Index, typename Steps>
+void next_pass(Search& search, const Steps& steps) {
+  if (search.point_ids == nullptr) {
+    TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, first_pass<Index, Accumulator<T>>(search, steps));
+  } else if (search.padded != nullptr) {
+    steps.each(search.queries.count * search.most, Unpad{search});
+  } else {
+    TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, Index<Accumulator<T>>::select(search, steps));
+  }
+}
+
+// Each is next_pass(). There are both points and queries.
 namespace cpu {
-void count_by_tiles(Search& search, Workspace& workspace);
-void select_by_tiles(const Search& search);
-void count_by_tree(Search& search, Workspace& workspace);
-void select_by_tree(const Search& search);
+void search_tiles(Search& search, Workspace& workspace);
+void search_tree(Search& search, Workspace& workspace);
 }  // namespace cpu
 
-TORCH_EXT_LAUNCHER void launch_count_by_tiles(Search& search, Workspace& workspace,
-                                              StreamHandle stream);
-TORCH_EXT_LAUNCHER void launch_select_by_tiles(const Search& search, StreamHandle stream);
-TORCH_EXT_LAUNCHER void launch_count_by_tree(Search& search, Workspace& workspace,
-                                             StreamHandle stream);
-TORCH_EXT_LAUNCHER void launch_select_by_tree(const Search& search, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_search_tiles(Search& search, Workspace& workspace,
+                                            StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_search_tree(Search& search, Workspace& workspace,
+                                           StreamHandle stream);
 
 }  // namespace torch_ext::ops

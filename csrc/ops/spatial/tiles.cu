@@ -56,7 +56,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   __shared__ Slab<T, kTilePoints> points;
   __shared__ Slab<T, kTileQueries> queries;
   if (search.faults.any()) return;
-  const int warp = static_cast<int>(threadIdx.x / kLanes);
+  // Through a shuffle, so that the compiler knows that the lanes agree.
+  const int warp = shuffle(static_cast<int>(threadIdx.x / kLanes), 0);
 
   for (int64_t first = int64_t{blockIdx.x} * kTileQueries; first < search.queries.count;
        first += int64_t{gridDim.x} * kTileQueries) {
@@ -113,27 +114,29 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-template <typename T, template <typename> typename Collector>
-void run_pass(const Search& search, StreamHandle stream) {
-  const int64_t threads = ceil_div(search.queries.count, kQueriesPerWarp<T>) * kLanes;
-  launch(tile_kernel<T, Collector<T>>, Vectorized(threads).block_range(kThreads, kThreads), stream,
-         search);
-}
-
 template <typename T>
-void count(Search& search, const Steps& steps) {
-  count_with<T>(
-      search, steps, [] { return nullptr; }, [&] { run_pass<T, Counter>(search, steps.stream); });
-}
+struct AllPairs {
+  static const void* build(const Points& /*points*/, const Steps& /*steps*/) { return nullptr; }
+
+  template <typename Collector>
+  static void collect(const Search& search, const Steps& steps) {
+    const int64_t threads = ceil_div(search.queries.count, kQueriesPerWarp<T>) * kLanes;
+    launch(tile_kernel<T, Collector>, Vectorized(threads).block_range(kThreads, kThreads),
+           steps.stream, search);
+  }
+
+  static void count(const Search& search, const Steps& steps) {
+    collect<Counter<T>>(search, steps);
+  }
+  static void select(const Search& search, const Steps& steps) {
+    collect<Selector<T>>(search, steps);
+  }
+};
 
 }  // namespace
 
-void launch_count_by_tiles(Search& search, Workspace& workspace, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, count<Accumulator<T>>(search, {workspace, stream}));
-}
-
-void launch_select_by_tiles(const Search& search, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, run_pass<Accumulator<T>, Selector>(search, stream));
+void launch_search_tiles(Search& search, Workspace& workspace, StreamHandle stream) {
+  next_pass<AllPairs>(search, Steps{workspace, stream});
 }
 
 }  // namespace torch_ext::ops

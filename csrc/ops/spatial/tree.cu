@@ -11,9 +11,9 @@ namespace {
 
 static_assert(kFanout == kLanes);
 
-// Z-order is a grid at every scale at once, and takes one sort. On the floats themselves (Connor and
-// Kumar, 2010) it needs no bounding box and loses no bits: the axis on which two points differ in the
-// highest binary digit decides.
+// Z-order is a grid at every scale at once, and takes one sort. On the floats themselves (Connor
+// and Kumar, 2010) it needs no bounding box and loses no bits: the axis on which two points differ
+// in the highest binary digit decides.
 struct InZOrder {
   template <typename T>
   __device__ static int highest_differing_digit(T a, T b) {
@@ -47,7 +47,8 @@ template <int Level, typename T, typename Collector>
 __device__ __forceinline__ void visit(const Tree<T>& tree, int32_t node, const Site<T>& query,
                                       const Span& span, Collector& collector) {
   if constexpr (Level == 0) {
-    collector.offer(tree.leaves[node].found(lane_id(), query), span.has(node * kFanout + lane_id()));
+    collector.offer(tree.leaves[node].found(lane_id(), query),
+                    span.has(node * kFanout + lane_id()));
   } else {
     constexpr uint32_t kDone = ~uint32_t{0};
     Found<T> nearest{0, -1};
@@ -89,36 +90,37 @@ __global__ void tree_kernel(TORCH_EXT_GRID_CONSTANT const Search search,
   }
 }
 
-template <typename T, template <typename> typename Collector>
-void run_pass(const Search& search, StreamHandle stream) {
-  // Small blocks, since a block stays until its slowest query is done.
-  launch(tree_kernel<T, Collector<T>>,
-         Vectorized(search.queries.count * kLanes).block_range(64, 128), stream, search,
-         Tree<T>(search.index, search.points.count));
-}
-
 template <typename T>
-void count(Search& search, const Steps& steps) {
-  const auto sort = [&](Site<T>* sites) {
-    steps.workspace.lend_to([&](void* scratch, size_t& bytes) {
-      TORCH_EXT_CUDA_CHECK(cub::DeviceMergeSort::SortKeys(scratch, bytes, sites,
-                                                          static_cast<int32_t>(search.points.count),
-                                                          InZOrder{}, steps.stream));
+struct TreeIndex {
+  static const void* build(const Points& points, const Steps& steps) {
+    return build_tree<T>(points, steps, [&](Site<T>* sites) {
+      steps.workspace.lend_to([&](void* scratch, size_t& bytes) {
+        TORCH_EXT_CUDA_CHECK(cub::DeviceMergeSort::SortKeys(
+            scratch, bytes, sites, static_cast<int32_t>(points.count), InZOrder{}, steps.stream));
+      });
     });
-  };
-  count_with<T>(
-      search, steps, [&] { return build_tree<T>(search.points, steps, sort); },
-      [&] { run_pass<T, Counter>(search, steps.stream); });
-}
+  }
+
+  template <typename Collector>
+  static void collect(const Search& search, const Steps& steps) {
+    // Small blocks, since a block stays until its slowest query is done.
+    launch(tree_kernel<T, Collector>,
+           Vectorized(search.queries.count * kLanes).block_range(64, 128), steps.stream, search,
+           Tree<T>(search.index, search.points.count));
+  }
+
+  static void count(const Search& search, const Steps& steps) {
+    collect<Counter<T>>(search, steps);
+  }
+  static void select(const Search& search, const Steps& steps) {
+    collect<Selector<T>>(search, steps);
+  }
+};
 
 }  // namespace
 
-void launch_count_by_tree(Search& search, Workspace& workspace, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, count<Accumulator<T>>(search, {workspace, stream}));
-}
-
-void launch_select_by_tree(const Search& search, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, run_pass<Accumulator<T>, Selector>(search, stream));
+void launch_search_tree(Search& search, Workspace& workspace, StreamHandle stream) {
+  next_pass<TreeIndex>(search, Steps{workspace, stream});
 }
 
 }  // namespace torch_ext::ops

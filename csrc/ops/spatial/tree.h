@@ -73,7 +73,8 @@ struct Node {
       const T below = low[axis][child] - query.at[axis];
       const T above = query.at[axis] - high[axis][child];
       const T outside = greater(below, above);
-      reach.nearest.distance = plus_square(reach.nearest.distance, pick(outside > 0, outside, T{0}));
+      reach.nearest.distance =
+          plus_square(reach.nearest.distance, pick(outside > 0, outside, T{0}));
       reach.farthest = plus_square(reach.farthest, lesser(below, above));
     }
     return reach;

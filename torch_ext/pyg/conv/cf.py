@@ -18,8 +18,8 @@ from torch_ext.pyg.messages import messages
 
 _METHODS = own_methods(schnet.CFConv)
 _FILTER_NETWORK = [torch.nn.Linear, schnet.ShiftedSoftplus, torch.nn.Linear]
-# Past this many elements of all the filters, the GPU sets the pace, and not the host.
-_MOST_TO_SHARE = 2**26
+# Past this many elements of all the filters, the arithmetic sets the pace, and not the calls.
+_MOST_TO_SHARE = {"cpu": 2**18, "cuda": 2**26}
 
 
 class _Sharing(threading.local):
@@ -57,7 +57,7 @@ def _all_filters(layers: list[Any], lengths: Tensor, features: Tensor) -> dict[i
     if len(forms) != 1 or None in forms:
         return {}
     cutoff, shift, first_shape, _ = forms.pop()
-    if len(layers) * len(features) * first_shape[0] > _MOST_TO_SHARE:
+    if len(layers) * len(features) * first_shape[0] > _MOST_TO_SHARE[features.device.type]:
         return {}
     firsts, _, seconds = zip(*(layer.nn for layer in layers), strict=True)
     weight = torch.cat([first.weight for first in firsts])
@@ -91,8 +91,8 @@ class CFConv(FusedLayer, schnet.CFConv):  # type: ignore[misc]
             x, filters = x.to(dtype), filters.to(dtype)
         if filters.shape != (per_edge := (edge_count(edge_index), x.shape[1])):
             filters = filters.expand(per_edge)
-        out = self.lin2(ops._spmm.default(*graph, x, filters, reduce, "mul", None))
-        return out
+        updated: Tensor = self.lin2(ops._spmm.default(*graph, x, filters, reduce, "mul", None))
+        return updated
 
     def _filters(self, lengths: Tensor, features: Tensor) -> Tensor:
         if not torch.compiler.is_compiling() and _sharing.layers:
