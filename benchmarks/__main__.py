@@ -54,6 +54,7 @@ SUITES: dict[str, Callable[[Setting], Iterator[Case]]] = {
     "sampling": partial(cases_with_pyg, "sampling"),
     "points": point_cases,
     "schnet": partial(cases_with_pyg, "schnet"),
+    "distributed": partial(cases_with_pyg, "distributed"),
     "host": host_cases,
     "custom_op": custom_op_cases,
 }

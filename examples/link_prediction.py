@@ -213,8 +213,6 @@ def main() -> None:
     if arguments.save and RANK == 0:
         torch.save(model.embedding.detach().cpu(), arguments.save)
     report(f"held-out AUC: {held_out_auc(model, split.held_out):.4f}")
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

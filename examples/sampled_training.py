@@ -185,8 +185,6 @@ def main() -> None:
         if arguments.save:
             torch.save(model.cpu().state_dict(), arguments.save)
         print(f"test {metric}: {percent:.1f}%")
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

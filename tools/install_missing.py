@@ -9,7 +9,7 @@ from pathlib import Path
 BUILD = ["torch>=2.11,<2.15", "setuptools>=64", "ninja", "numpy"]
 DEMO = [*BUILD, "scipy", "tqdm"]
 TEST = [*DEMO, "hypothesis", "matplotlib", "pytest", "pytest-xdist", "torch_geometric"]
-TEST += ["onnxruntime", "onnxscript", "vesin"]
+TEST += ["onnxruntime", "onnxscript", "pymetis", "vesin"]
 # Pinned, because each release formats and warns differently.
 LINT = [*TEST, "clang-format==22.1.*", "clang-tidy==22.1.*", "mypy==2.5.*", "ruff==0.17.*"]
 GROUPS = {"build": BUILD, "demo": DEMO, "test": TEST, "lint": LINT}

@@ -1,6 +1,6 @@
 """The attention methods of CSR. docs/attention.md is the reference."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,32 @@ if TYPE_CHECKING:
 
 # The result, or with `return_weights` that and the weights.
 Attended = Any
+
+
+class Scoring(NamedTuple):
+    """The options of the op `_attend`."""
+
+    score: str
+    factor: float | None
+    dropout: float
+    weights: str | None
+    through_weights: bool = False
+
+    def check(self, caller: str) -> None:
+        if isinstance(self.factor, Tensor) and self.factor.requires_grad:
+            raise TypeError(
+                f"torch_ext.{caller}: a scale or slope is a number, and gets no gradient. To learn "
+                "a scale, multiply q by it"
+            )
+
+    def on(
+        self, csr: "CSR", operands: tuple[Any, ...], seed: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        options = self.score, self.factor, seed, self.dropout, self.weights, self.through_weights
+        results: tuple[Tensor, Tensor] = ops._attend.default(
+            *csr._pattern[:3], *csr._transpose_for(*operands), *operands, *options
+        )
+        return results
 
 
 class AttentionMethods:
@@ -49,8 +75,9 @@ class AttentionMethods:
         Returns:
             `[rows, H, Dv]`, or that and the weights.
         """
-        call = "attention", "k", "dot", scale, dropout, generator, return_weights
-        return _attend(self, (q, k, v, bias, edge), *call)
+        scoring = Scoring("dot", scale, dropout, "after" if return_weights else None)
+        operands = {"q": q, "k": k, "v": v, "bias": bias, "edge": edge}
+        return self._attend("attention", scoring, operands, generator)
 
     def gat(
         self,
@@ -79,8 +106,9 @@ class AttentionMethods:
         Returns:
             `[rows, H, D]`, or that and the weights.
         """
-        call = "gat", "a_col", "gat", negative_slope, dropout, generator, return_weights
-        return _attend(self, (a_row, a_col, v, bias, None), *call)
+        scoring = Scoring("gat", negative_slope, dropout, "after" if return_weights else None)
+        operands = {"a_row": a_row, "a_col": a_col, "v": v, "bias": bias, "edge": None}
+        return self._attend("gat", scoring, operands, generator)
 
     def gatv2(
         self,
@@ -109,37 +137,16 @@ class AttentionMethods:
         Returns:
             `[rows, H, D]`, or that and the weights.
         """
-        call = "gatv2", "x_col", "gatv2", negative_slope, dropout, generator, return_weights
-        return _attend(self, (x_row, x_col, att, None, edge), *call)
+        scoring = Scoring("gatv2", negative_slope, dropout, "after" if return_weights else None)
+        operands = {"x_row": x_row, "x_col": x_col, "att": att, "bias": None, "edge": edge}
+        return self._attend("gatv2", scoring, operands, generator)
 
-
-def _attend(
-    methods: AttentionMethods,
-    operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
-    method: str,
-    name_of_second: str,
-    score: str,
-    factor: float | None,
-    dropout: float,
-    generator: torch.Generator | None,
-    return_weights: bool,
-) -> Attended:
-    if isinstance(factor, Tensor) and factor.requires_grad:
-        raise TypeError(
-            f"torch_ext.CSR.{method}: a scale or slope is a number, and gets no gradient. To learn "
-            "a scale, multiply q by it"
-        )
-    csr = cast("CSR", methods)
-    csr._require_rows(method, name_of_second, operands[1], csr.shape[1], "columns")
-    out, weights = ops._attend.default(
-        *csr._pattern[:3],
-        *csr._transpose_for(*operands),
-        *operands,
-        score,
-        factor,
-        draw_seed(1, csr.device, generator) if dropout else None,
-        dropout,
-        "after" if return_weights else None,
-        False,
-    )
-    return (out, weights) if return_weights else out
+    def _attend(
+        self, method: str, scoring: Scoring, operands: dict[str, Any], generator: Any
+    ) -> Attended:
+        scoring.check(f"CSR.{method}")
+        csr, second = cast("CSR", self), list(operands)[1]
+        csr._require_rows(method, second, operands[second], csr.shape[1], "columns")
+        seed = draw_seed(1, csr.device, generator) if scoring.dropout else None
+        out, weights = scoring.on(csr, tuple(operands.values()), seed)
+        return out if scoring.weights is None else (out, weights)

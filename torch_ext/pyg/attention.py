@@ -13,10 +13,12 @@ from torch_ext._graph.block import Block
 from torch_ext._library import ops
 from torch_ext._ops.seeds import draw_seed
 from torch_ext._ops.segment import Reduce
+from torch_ext.distributed import ShardedCSR
 from torch_ext.pyg import functions
 from torch_ext.pyg.fallback import is_sparse
 from torch_ext.pyg.graphs import edge_count, edges_for_pyg, for_pyg, listed
 from torch_ext.pyg.messages import Messages, messages
+from torch_ext.pyg.sharded import ShardedAttention, local_edges, shard_of
 
 REDUCTIONS: tuple[Reduce, ...] = ("sum", "mean")
 _FALSE_RETURNS_WEIGHTS = torch_geometric.__version__.startswith(("2.6.", "2.7."))
@@ -53,17 +55,24 @@ class AttentionGraph(NamedTuple):
         )
         return results
 
-    def reduced(self, sums: Tensor, reduce: str) -> Tensor:
-        if reduce == "sum":
-            return sums
-        lengths = self.messages.indptr.diff().clamp(min=1).view(-1, *[1] * (sums.dim() - 1))
-        # Not in half precision, which cannot hold a length.
-        return (sums / lengths.to(torch.promote_types(sums.dtype, torch.float32))).to(sums.dtype)
+    def degree(self) -> Tensor:
+        return self.messages.indptr.diff()
 
     def with_edges(self, weights: Tensor) -> tuple[Any, Tensor]:
         """As PyG returns them."""
         edges = for_pyg(self.edge_index)
         return set_sparse_value(edges, weights) if is_sparse(edges) else edges, weights
+
+
+AnyGraph = AttentionGraph | ShardedAttention
+
+
+def reduced(graph: AnyGraph, sums: Tensor, reduce: str) -> Tensor:
+    if reduce == "sum":
+        return sums
+    lengths = graph.degree().clamp(min=1).view(-1, *[1] * (sums.dim() - 1))
+    # Not in half precision, which cannot hold a length.
+    return (sums / lengths.to(torch.promote_types(sums.dtype, torch.float32))).to(sums.dtype)
 
 
 def _with_loops(edge_index: Any, edge_attr: Tensor, loops: int, fill_value: Any) -> Tensor:
@@ -98,9 +107,16 @@ def attention_graph(
     *,
     self_loops: bool,
     with_weights: bool,
-) -> AttentionGraph:
+) -> AnyGraph:
     if edge_attr is not None:
         edge_attr = _checked_attr(edge_attr, edge_count(listed(edge_index)[0]))
+    dropout = float(layer.dropout) if layer.training else 0.0
+    if isinstance(edge_index, ShardedCSR):
+        shard, edge_attr = shard_of(edge_index), edge_index._owned(edge_attr)
+        if self_loops and edge_attr is not None:
+            edge_attr = _with_loops(local_edges(edge_index), edge_attr, shape[0], layer.fill_value)
+        shard = shard.with_self_loops if self_loops else shard
+        return ShardedAttention(shard, edge_attr, dropout, with_weights)
     if isinstance(edge_index, Block) and with_weights:
         edge_index, edge_attr = edges_for_pyg(edge_index, edge_attr)
     elif isinstance(edge_index, Block) and self_loops:
@@ -115,7 +131,6 @@ def attention_graph(
         self_loops = False
     elif self_loops and edge_attr is not None:
         edge_attr = _with_loops(edge_index, edge_attr, min(shape), layer.fill_value)
-    dropout = float(layer.dropout) if layer.training else 0.0
     graph = messages(
         layer.flow,
         listed(edge_index)[0],

@@ -1,4 +1,4 @@
-"""A sampled Block as a layer's graph."""
+"""A sampled Block as a layer's graph, and the first step of every layer that takes one."""
 
 from typing import Any
 
@@ -9,14 +9,21 @@ from torch_ext._graph.block import Block
 from torch_ext._graph.host import HostFeatures
 from torch_ext._graph.pattern import self_loop_counts
 from torch_ext._library import ops
+from torch_ext.distributed import ShardedCSR
+from torch_ext.pyg import sharded
 from torch_ext.pyg.messages import checked_weight, messages
 
 
-def paired(layer: Any, x: Any, graph: Any, *, maps_sources: bool = False) -> tuple[Any, Any]:
+def paired(
+    layer: Any, x: Any, graph: Any, per_edge: Any = None, *options: Any, maps_sources: bool = False
+) -> tuple[Any, Any]:
     """For a block, the features as (sources, targets), and the block that goes with them.
 
-    A layer that `maps_sources` is never handed the features of all nodes. Other graphs stay.
+    A layer that `maps_sources` is never handed the features of all nodes. For a ShardedCSR,
+    the ranks compare their arguments. Other graphs stay.
     """
+    if isinstance(graph, ShardedCSR):
+        return x, sharded.agreed(layer, x, graph, per_edge, options)
     if not isinstance(graph, Block):
         return x, graph
     if layer.flow != "source_to_target":

@@ -12,6 +12,7 @@ from torch_ext import _compat
 from torch_ext._graph.block import Block
 from torch_ext._graph.csr import CSR
 from torch_ext._ops.segment import Reduce
+from torch_ext.distributed import ShardedCSR
 from torch_ext.pyg.functions import are_floats, gather_for, is_for_another_runtime, note, reduce_for
 
 _REDUCTIONS: dict[type, tuple[Reduce | None, Any]] = {
@@ -65,6 +66,7 @@ class FusedLayer(Unscriptable):
     # class, they would lack the step that `explain` needs.
     propagate = _DRIVERS["propagate"]
     edge_updater = _DRIVERS["edge_updater"]
+    # And a ShardedCSR.
     _takes_blocks = False
 
 
@@ -127,7 +129,7 @@ def _obstacle_in_graph(layer: Any, edge_index: Any) -> str | None:
     if not isinstance(edge_index, Tensor):
         return (
             None
-            if isinstance(edge_index, (CSR, Block))
+            if isinstance(edge_index, (CSR, Block, ShardedCSR))
             else "the graph is neither a tensor nor a CSR"
         )
     if edge_index.layout == torch.strided:
@@ -177,6 +179,9 @@ def fused_reduction(
     reduction = None if reason else _reduction_of(layer.aggr_module)
     if reason is None and reduction not in reductions:
         reduction, reason = None, "the aggregation is not one that this layer fuses"
+    if isinstance(edge_index, ShardedCSR) and (reason is not None or not layer._takes_blocks):
+        why = f", since {reason}" if layer._takes_blocks else ""
+        raise TypeError(f"this {type(layer).__name__} cannot take a ShardedCSR{why}")
     note(layer, "_fell_back_because", reason)
     if reason is not None:
         forget_last_call(layer)

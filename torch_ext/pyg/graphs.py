@@ -11,6 +11,7 @@ from torch_ext._graph.csr import CSR
 from torch_ext._graph.formats import Listing
 from torch_ext._graph.pattern import last_self_loops
 from torch_ext._library import ops
+from torch_ext.distributed import ShardedCSR
 from torch_ext.pyg.fallback import is_sparse
 from torch_ext.pyg.functions import is_for_another_runtime, plain
 
@@ -38,7 +39,8 @@ def _ends(edge_index: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def edge_count(edge_index: Any) -> int:
-    count: int = edge_index.nnz if isinstance(edge_index, (CSR, Block)) else edge_index.shape[1]
+    is_ours = isinstance(edge_index, (CSR, Block, ShardedCSR))
+    count: int = edge_index.nnz if is_ours else edge_index.shape[1]
     return count
 
 

@@ -10,7 +10,9 @@ from torch_ext._graph.block import Block
 from torch_ext._graph.csr import CSR
 from torch_ext._library import ops
 from torch_ext._ops.segment import Reduce
+from torch_ext.distributed import ShardedCSR
 from torch_ext.pyg.graphs import check_edges, edge_count, listed, shape_for
+from torch_ext.pyg.sharded import ShardedMessages
 
 # The reductions that need no weights, each as the `norm` of `Messages.propagate`.
 NORMS = {"sum": "none", "mean": "rows"}
@@ -117,7 +119,9 @@ def checked_weight(weight: Tensor, edge_index: Any) -> Tensor:
     return weight.flatten()
 
 
-def reduced(graph: Messages, x: Tensor, weight: Tensor | None, reduce: Reduce) -> Tensor:
+def reduced(
+    graph: Messages | ShardedMessages, x: Tensor, weight: Tensor | None, reduce: Reduce
+) -> Tensor:
     """For each target, the reduction of its sources' rows, each times its edge's weight."""
     if weight is None and reduce in NORMS:
         return graph.propagate(x, NORMS[reduce])
@@ -134,12 +138,14 @@ def weighted_messages(
     size: Any,
     reduce: Reduce,
     weight: Tensor | None = None,
-) -> tuple[Messages, Tensor | None]:
+) -> tuple[Messages | ShardedMessages, Tensor | None]:
     """The graph and the weights that `reduced` takes."""
     edge_index, weight = listed(edge_index, weight)
     if weight is not None:
         weight = checked_weight(weight, edge_index)
     with_ids = weight is not None or reduce not in NORMS
     shape = shape_for(edge_index, source, target, size)
+    if isinstance(edge_index, ShardedCSR):
+        return ShardedMessages(edge_index), weight
     graph = messages(flow, edge_index, shape, transposed=needs_gradient(source), with_ids=with_ids)
     return graph, weight

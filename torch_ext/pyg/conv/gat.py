@@ -27,7 +27,9 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         size: Any = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        x, edge_index = paired(self, x, edge_index, maps_sources=True)
+        x, edge_index = paired(
+            self, x, edge_index, edge_attr, size, return_attention_weights, maps_sources=True
+        )
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = disputed_size(edge_index, x, size)
         reduce = fused_reduction(self, _METHODS, edge_index, x, obstacle, attention.REDUCTIONS)
@@ -53,7 +55,8 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         )
         bias = self.bias
         is_one_op = target is source and self.lin is not None and reduce == "sum"
-        if is_one_op and graph.edge_attr is None and not with_weights:
+        is_one_op = is_one_op and graph.edge_attr is None and not with_weights
+        if is_one_op and isinstance(graph, AttentionGraph):
             h = self.lin(source)
             is_inside = self.concat and bias is not None and bias.dtype == h.dtype
             parameters = self.att_src, self.att_dst, bias if is_inside else None
@@ -65,17 +68,17 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
             return attention.with_residual_and_bias(self, out, target, None if is_inside else bias)
 
         out, weights = self._attended(graph, source, target)
-        out = attention.merged_heads(self, graph.reduced(out, reduce))
+        out = attention.merged_heads(self, attention.reduced(graph, out, reduce))
         out = attention.with_residual_and_bias(self, out, target, bias)
         return (out, graph.with_edges(weights)) if with_weights else out
 
     def _attended(
-        self, graph: AttentionGraph, source: Tensor, target: Tensor | None
+        self, graph: attention.AnyGraph, source: Tensor, target: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         values = (self.lin_src if self.lin is None else self.lin)(source)
         of_source = self._score(values, self.att_src)
         if target is None:
-            of_target = of_source.new_zeros(graph.messages.indptr.shape[0] - 1, self.heads)
+            of_target = of_source.new_zeros(graph.degree().shape[0], self.heads)
         elif self.lin is None:
             of_target = self._score(self.lin_dst(target), self.att_dst)
         else:

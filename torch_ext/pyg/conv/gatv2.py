@@ -22,7 +22,9 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        x, edge_index = paired(self, x, edge_index, maps_sources=True)
+        x, edge_index = paired(
+            self, x, edge_index, edge_attr, return_attention_weights, maps_sources=True
+        )
         source, target = (x, x) if isinstance(x, Tensor) else x
         is_refused = target is None or (edge_attr is not None and self.lin_edge is None)
         obstacle = "PyG refuses the arguments" if is_refused else None
@@ -55,6 +57,6 @@ class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
         out, weights = graph.attend(
             "gatv2", operands, edge=edge, negative_slope=self.negative_slope
         )
-        out = attention.merged_heads(self, graph.reduced(out, reduce))
+        out = attention.merged_heads(self, attention.reduced(graph, out, reduce))
         out = attention.with_residual_and_bias(self, out, target, self.bias)
         return (out, graph.with_edges(weights)) if with_weights else out

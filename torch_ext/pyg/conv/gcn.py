@@ -4,10 +4,13 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext._graph.block import Block
+from torch_ext.distributed import ShardedCSR
+from torch_ext.pyg import sharded
 from torch_ext.pyg.blocks import normalised_sum, paired
 from torch_ext.pyg.fallback import fused_reduction, own_methods
 from torch_ext.pyg.graphs import for_pyg
 from torch_ext.pyg.linear import is_plain
+from torch_ext.pyg.messages import checked_weight
 from torch_ext.pyg.normalized import CachingLayer
 
 _METHODS = own_methods(nn.GCNConv)
@@ -17,6 +20,10 @@ class GCNConv(CachingLayer, nn.GCNConv):  # type: ignore[misc]
     _takes_blocks = True
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        if isinstance(edge_index, ShardedCSR):
+            edge_index = sharded.agreed(self, x, edge_index, edge_weight, ())
+        if isinstance(edge_index, ShardedCSR):
+            return self._on_shard(x, edge_index, edge_weight)
         if isinstance(edge_index, Block):
             return self._on_block(x, edge_index, edge_weight)
         loop_weight = 2 if self.improved else 1
@@ -26,6 +33,20 @@ class GCNConv(CachingLayer, nn.GCNConv):  # type: ignore[misc]
             out: Tensor = super().forward(x, for_pyg(edge_index), edge_weight)
             return out
         return matrix.times(self.lin(x), self.bias)
+
+    def _on_shard(self, x: Tensor, graph: ShardedCSR, edge_weight: Tensor | None) -> Tensor:
+        fused_reduction(self, _METHODS, graph, x, None, ("sum",))
+        weight = None if edge_weight is None else checked_weight(edge_weight, graph)
+        # The narrower rows are the ones to send.
+        if (
+            is_plain(self.lin)
+            and x.shape[1] < self.out_channels
+            and (weight is None or weight.dtype == x.dtype)
+        ):
+            out: Tensor = self.lin(sharded.normalised_sum(self, x, graph, weight))
+        else:
+            out = sharded.normalised_sum(self, self.lin(x), graph, weight)
+        return out if self.bias is None else out + self.bias
 
     def _on_block(self, x: Tensor, block: Block, edge_weight: Tensor | None) -> Tensor:
         # The sum comes first if it may, since a block has far fewer targets than sources.

@@ -7,7 +7,7 @@ from torch_ext._library import ops
 from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import disputed_size, for_pyg, size_for_pyg
-from torch_ext.pyg.messages import NORMS, reduced, weighted_messages
+from torch_ext.pyg.messages import NORMS, Messages, reduced, weighted_messages
 
 _METHODS = own_methods(nn.GINConv)
 
@@ -27,7 +27,7 @@ class GINConv(FusedLayer, nn.GINConv):  # type: ignore[misc]
     _takes_blocks = True
 
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
-        x, edge_index = paired(self, x, edge_index)
+        x, edge_index = paired(self, x, edge_index, None, size)
         reduce = fused_reduction(self, _METHODS, edge_index, x, disputed_size(edge_index, x, size))
         if reduce is None:
             # propagate_type: (x: OptPairTensor)
@@ -36,7 +36,8 @@ class GINConv(FusedLayer, nn.GINConv):  # type: ignore[misc]
         source, target = (x, x) if isinstance(x, Tensor) else x
         graph, weight = weighted_messages(self.flow, edge_index, source, target, size, reduce)
         eps = self.eps
-        if weight is None and reduce in NORMS and can_add_own_rows(eps, source, target):
+        is_one_op = weight is None and reduce in NORMS and can_add_own_rows(eps, source, target)
+        if is_one_op and isinstance(graph, Messages):
             h = ops._propagate.default(*graph.without_ids(), source, None, NORMS[reduce], None, eps)
         else:
             h = plus_own_rows(reduced(graph, source, weight, reduce), eps, target)

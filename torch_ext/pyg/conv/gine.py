@@ -5,6 +5,8 @@ from torch import Tensor
 from torch_geometric import nn
 
 from torch_ext._library import ops
+from torch_ext._ops.segment import Reduce
+from torch_ext.distributed import ShardedCSR
 from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.conv.gin import can_add_own_rows, plus_own_rows
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
@@ -17,6 +19,7 @@ from torch_ext.pyg.graphs import (
     size_for_pyg,
 )
 from torch_ext.pyg.messages import NORMS, messages
+from torch_ext.pyg.sharded import ShardedMessages
 
 _METHODS = own_methods(nn.GINEConv)
 
@@ -27,7 +30,7 @@ class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
     def forward(
         self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, size: Any = None
     ) -> Tensor:
-        x, edge_index = paired(self, x, edge_index)
+        x, edge_index = paired(self, x, edge_index, edge_attr, size)
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = disputed_size(edge_index, x, size)
         if edge_attr is None or edge_attr.dim() != 2:
@@ -41,9 +44,6 @@ class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
 
         edge_index, _ = listed(edge_index)
         shape = shape_for(edge_index, source, target, size)
-        graph = messages(
-            self.flow, edge_index, shape, transposed=torch.is_grad_enabled(), with_ids=True
-        )
         values = edge_attr if self.lin is None else self.lin(edge_attr)
         expected = (edge_count(edge_index), source.shape[1])
         if values.shape[1] != expected[1]:
@@ -57,11 +57,30 @@ class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
         if values.dtype != source.dtype:
             dtype = torch.promote_types(values.dtype, source.dtype)
             source, values = source.to(dtype), values.to(dtype)
-        eps = self.eps
-        if reduce in NORMS and can_add_own_rows(eps, source, target):
-            h = ops._combined_sum.default(*graph, source, values, True, True, reduce == "mean", eps)
-        else:
-            neighbours = ops._spmm.default(*graph, source, values, reduce, "add", "relu")
-            h = plus_own_rows(neighbours, eps, target)
-        updated: Tensor = self.nn(h)
+        updated: Tensor = self.nn(self._summed(edge_index, shape, source, target, values, reduce))
         return updated
+
+    def _summed(
+        self,
+        edge_index: Any,
+        shape: Any,
+        source: Tensor,
+        target: Any,
+        values: Tensor,
+        reduce: Reduce,
+    ) -> Tensor:
+        eps = self.eps
+        if isinstance(edge_index, ShardedCSR):
+            options = {"combine": "add", "activation": "relu"}
+            neighbours = ShardedMessages(edge_index).spmm(source, values, reduce, **options)
+            return plus_own_rows(neighbours, eps, target)
+        graph = messages(
+            self.flow, edge_index, shape, transposed=torch.is_grad_enabled(), with_ids=True
+        )
+        if reduce in NORMS and can_add_own_rows(eps, source, target):
+            h: Tensor = ops._combined_sum.default(
+                *graph, source, values, True, True, reduce == "mean", eps
+            )
+            return h
+        neighbours = ops._spmm.default(*graph, source, values, reduce, "add", "relu")
+        return plus_own_rows(neighbours, eps, target)

@@ -19,7 +19,7 @@ class GraphConv(FusedLayer, nn.GraphConv):  # type: ignore[misc]
         self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None
     ) -> Tensor:
         leads = targets_lead(x, edge_index)
-        x, edge_index = paired(self, x, edge_index)
+        x, edge_index = paired(self, x, edge_index, edge_weight, size)
         reduce = fused_reduction(self, _METHODS, edge_index, x, disputed_size(edge_index, x, size))
         if reduce is None:
             # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)

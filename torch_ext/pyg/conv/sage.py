@@ -18,7 +18,7 @@ class SAGEConv(FusedLayer, nn.SAGEConv):  # type: ignore[misc]
 
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
         leads = targets_lead(x, edge_index) and not self.project
-        x, edge_index = paired(self, x, edge_index, maps_sources=self.project)
+        x, edge_index = paired(self, x, edge_index, None, size, maps_sources=self.project)
         reduce = fused_reduction(self, _METHODS, edge_index, x, disputed_size(edge_index, x, size))
         if reduce is None:
             # propagate_type: (x: OptPairTensor)

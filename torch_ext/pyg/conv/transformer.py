@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 from torch_geometric import nn
 
+from torch_ext.distributed._shard import Travelling
 from torch_ext.pyg import attention
 from torch_ext.pyg.blocks import paired
 from torch_ext.pyg.fallback import FusedLayer, fused_reduction, own_methods
 from torch_ext.pyg.graphs import edges_for_pyg, for_pyg, shape_for
-from torch_ext.pyg.linear import each_map
+from torch_ext.pyg.linear import each_map, is_plain
+from torch_ext.pyg.sharded import ShardedAttention
 
 _METHODS = own_methods(nn.TransformerConv)
 
@@ -23,7 +25,9 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        x, edge_index = paired(self, x, edge_index, maps_sources=True)
+        x, edge_index = paired(
+            self, x, edge_index, edge_attr, return_attention_weights, maps_sources=True
+        )
         source, target = (x, x) if isinstance(x, Tensor) else x
         obstacle = "the targets have no features" if target is None else None
         if (edge_attr is None) != (self.lin_edge is None):
@@ -46,13 +50,25 @@ class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
             self_loops=False,
             with_weights=with_weights,
         )
+        if isinstance(graph, ShardedAttention):
+            graph = graph._replace(travelling=self._narrowest(source))
         heads = (-1, self.heads, self.out_channels)
         edge = None if graph.edge_attr is None else self.lin_edge(graph.edge_attr).view(heads)
         out, weights = graph.attend("dot", (q, k, v), edge=edge, weights="before")
-        out = attention.merged_heads(self, graph.reduced(out, reduce))
+        out = attention.merged_heads(self, attention.reduced(graph, out, reduce))
         if own:
             out = self._with_own_row(out, *own)
-        return (out, (for_pyg(edge_index), weights)) if with_weights else out
+        if not with_weights:
+            return out
+        is_sharded = isinstance(graph, ShardedAttention)
+        return out, graph.with_edges(weights) if is_sharded else (for_pyg(edge_index), weights)
+
+    def _narrowest(self, source: Tensor) -> Travelling | None:
+        """Sending a row and mapping it again is cheaper than sending its key and its value."""
+        linears = [self.lin_key, self.lin_value]
+        if source.shape[1] >= 2 * self.heads * self.out_channels or not all(map(is_plain, linears)):
+            return None
+        return Travelling(source, lambda rows: each_map(rows, linears, [self.heads] * 2))
 
     def _mapped(self, source: Tensor, target: Tensor) -> list[Tensor]:
         """The keys, values and queries, and with `root_weight` the targets' own rows."""

@@ -14,6 +14,7 @@ from torch_geometric import loader
 from torch_ext.pyg.loader import tables
 from torch_ext.pyg.loader.ahead import Epoch, ahead
 from torch_ext.pyg.loader.relations import CALLER, checked_times
+from torch_ext.pyg.loader.sharded import ShardedTables
 from torch_ext.pyg.loader.subgraphs import SubgraphSampler
 
 _OF_THE_SAMPLER = (
@@ -32,11 +33,16 @@ class _Loader:
     def __init__(
         self: Any, *args: Any, device: Device = None, cache_rows: int = 0, **kwargs: Any
     ) -> None:
-        pygs_init: Any = super().__init__
-        call = inspect.signature(pygs_init).bind(*args, **kwargs)
+        call = inspect.signature(super().__init__).bind(*args, **kwargs)
         call.apply_defaults()
         given = call.arguments
         options = given.pop("kwargs")
+        set_up = partial(self._set_up, given, options, device, cache_rows)
+        self._sharded = ShardedTables.around(set_up, self, given["data"], options)
+
+    def _set_up(
+        self: Any, given: dict[str, Any], options: dict[str, Any], device: Device, cache_rows: int
+    ) -> None:
         if given["neighbor_sampler"] is not None:
             raise NotImplementedError(f"torch_ext.{CALLER} does not take a neighbor_sampler")
         if not given["directed"]:
@@ -54,14 +60,22 @@ class _Loader:
             raise ValueError(f"torch_ext.{CALLER}: cache_rows needs a GPU as `device`")
         self._may_filter_ahead = given["filter_per_worker"] is not False
         self._may_pin = options.get("pin_memory", True)
-        pygs_init(**given, **options)
+        super().__init__(**given, **options)
         self._check_inputs()
+
+    def __len__(self: Any) -> int:
+        return len(self._batches_of_indices())
+
+    def _batches_of_indices(self: Any) -> Any:
+        if self._sharded is not None and self._sharded.batches is not None:
+            return self._sharded.batches
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def __iter__(self: Any) -> Iterator[Any]:
         # Each batch has its own seed, so the batches are the same for any number of workers.
-        seeds = torch.Generator().manual_seed(_seed_from(self.generator))
-        indices = self.sampler if self.batch_sampler is None else self.batch_sampler
-        jobs = ((index, _seed_from(seeds)) for index in indices)
+        rank = 0 if self._sharded is None else self._sharded.rank
+        seeds = torch.Generator().manual_seed(_seed_from(self.generator) + rank)
+        jobs = ((index, _seed_from(seeds)) for index in self._batches_of_indices())
         if self.num_workers == 0 or self._subgraphs.device.type != "cpu":
             return Epoch(map(self._whole_batch, jobs), self)
         # A subclass's own steps may need the caller's thread.
@@ -89,7 +103,10 @@ class _Loader:
     def _filtered(self: Any, sample: Any) -> Any:
         if self.transform_sampler_output is not None:
             sample = self.transform_sampler_output(sample)
+        batch = self._laid_out(sample)
+        return batch if self._sharded is None else self._sharded.with_rows_due(batch, sample)
 
+    def _laid_out(self: Any, sample: Any) -> Any:
         def pygs_filter(data: Any) -> Any:
             bare = copy.copy(self)
             bare.data, bare.transform, bare.transform_sampler_output = data, None, None

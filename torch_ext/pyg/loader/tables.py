@@ -11,12 +11,13 @@ from torch_geometric.data import HeteroData
 
 from torch_ext import _compat
 from torch_ext._graph.host import HostFeatures
+from torch_ext.distributed import ShardedFeatures
 
 # Given an attribute's place, whether it is of nodes, the attribute and ids.
 Reader = Callable[[tuple[Any, str], bool, Tensor, Tensor], Any]
 
 
-def _stores(data: Any) -> dict[Any, Any]:
+def stores_of(data: Any) -> dict[Any, Any]:
     if isinstance(data, HeteroData):
         return dict([*data.node_items(), *data.edge_items()])
     return {None: data.stores[0]}
@@ -40,7 +41,7 @@ def _is_constant(value: Any) -> bool:
 def can_be_read_ahead(data: Any) -> bool:
     return all(
         _is_constant(value) or _is_table(data, store, name, value)
-        for store in _stores(data).values()
+        for store in stores_of(data).values()
         for name, value in store.items()
     )
 
@@ -61,8 +62,8 @@ def filtered(
     needs_count = not isinstance(data, HeteroData) and "num_nodes" not in data
     if needs_count:
         hollow.num_nodes = data.num_nodes
-    stand_ins = _stores(hollow)
-    for kind, store in _stores(data).items():
+    stand_ins = stores_of(hollow)
+    for kind, store in stores_of(data).items():
         for name, value in store.items():
             if name == "edge_index" and edges_device is not None:
                 # It says where PyG puts the batch's edges.
@@ -77,7 +78,7 @@ def filtered(
     batch = pygs_filter(hollow)
     if needs_count:
         del batch.num_nodes
-    stores = _stores(batch)
+    stores = stores_of(batch)
     for (kind, name), is_of_nodes, table, ids in wanted:
         # PyG may have put a batch's own labels in its place, or dropped it.
         if getattr(stores[kind].get(name), "shape", None) == (len(ids), 0):
@@ -86,19 +87,24 @@ def filtered(
 
 
 @dataclass
-class _Later:
+class Later:
     """Rows that are read when their batch is used, in the thread that uses it."""
 
-    table: Tensor
+    table: Tensor | ShardedFeatures
     ids: Tensor
+
+    def read(self) -> Tensor:
+        ids = self.ids.to(self.table.device, non_blocking=self.ids.is_cpu)
+        return (
+            self.table.index_select(0, ids) if isinstance(self.table, Tensor) else self.table[ids]
+        )
 
 
 def with_all_rows(batch: Any) -> Any:
     for store in batch.stores:
         for name, rows in list(store.items()):
-            if isinstance(rows, _Later):
-                ids = rows.ids.to(rows.table.device, non_blocking=rows.ids.is_cpu)
-                store[name] = rows.table.index_select(0, ids)
+            if isinstance(rows, Later):
+                store[name] = rows.read()
     return batch
 
 
@@ -109,15 +115,15 @@ def pinned(value: Any) -> Any:
 
 def read_on_host(pins: bool, _place: Any, _is_of_nodes: bool, table: Tensor, ids: Tensor) -> Any:
     if not _is_constant(table):
-        return _Later(table, pinned(ids) if pins else ids)
+        return Later(table, pinned(ids) if pins else ids)
     rows = torch.empty((len(ids), *table.shape[1:]), dtype=table.dtype, pin_memory=pins)
     return torch.index_select(table, 0, ids, out=rows)
 
 
 def with_ids_on_host(batch: Any, data: Any, device: torch.device) -> Any:
     """Where PyG leaves them, and where scripts use them as indices."""
-    given = _stores(data)
-    for kind, store in _stores(batch).items():
+    given = stores_of(data)
+    for kind, store in stores_of(batch).items():
         for name in ["n_id", "e_id", "batch"]:
             if name in store and (name == "batch" or name not in given.get(kind, ())):
                 store[name] = store[name].to("cpu", non_blocking=True)
