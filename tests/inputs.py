@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -128,6 +129,12 @@ def poisoned_memory():
         yield
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def counts(small, large):
+    """Sets `device` and `count`. Only a GPU gets the large one."""
+    on_gpu = [pytest.param("cuda", count, marks=pytest.mark.gpu) for count in (small, large)]
+    return pytest.mark.parametrize(("device", "count"), [("cpu", small), *on_gpu])
 
 
 def outputs(result):

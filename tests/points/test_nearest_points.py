@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from inputs import AWKWARD_FORMS, FLOATS, assert_same, largest_allocation, poisoned_memory
+from inputs import AWKWARD_FORMS, FLOATS, assert_same, counts, largest_allocation, poisoned_memory
 from scipy.spatial import KDTree
 
 from torch_ext import cluster
@@ -56,19 +56,19 @@ def test_pairs_are_the_nearest_in_order_with_ties_to_the_lower_id(device, proble
 
 @pytest.mark.parametrize("loop", [False, True])
 @pytest.mark.parametrize(("dims", "spread"), [(1, 500), (2, 1), (3, 12), (5, 3)])
-@pytest.mark.parametrize("count", [1200, pytest.param(9000, marks=pytest.mark.gpu)])
+@counts(1200, 9000)
 def test_graphs_of_uneven_batches(count, dims, spread, loop, device):
     x = torch.randint(-spread, spread, (count, dims)).to(torch.double if loop else torch.float)
     batch = (torch.arange(count) / count).pow(6).mul(90).long()
-    points, graphs = moved(device, x, batch)
+    x, batch = moved(device, x, batch)
     for most in [7, 40]:
         expected = by_sorting(x, x, most, math.inf, batch, batch, not loop)
-        assert_same(cluster.knn_graph(points, most, graphs, loop), expected.flip(0))
+        assert_same(cluster.knn_graph(x, most, batch, loop), expected.flip(0))
         expected = by_sorting(x, x, most, 3, batch, batch, not loop)
-        edges = cluster.radius_graph(points, 3, graphs, loop, most, "target_to_source")
+        edges = cluster.radius_graph(x, 3, batch, loop, most, "target_to_source")
         assert_same(edges, expected)
     queries = x[::9] + 1
-    assert_same(cluster.knn(points, queries.to(device), 70), by_sorting(x, queries, 70))
+    assert_same(cluster.knn(x, queries, 70), by_sorting(x, queries, 70))
 
 
 def cloud(kind, count):
@@ -81,7 +81,7 @@ def cloud(kind, count):
 
 
 @pytest.mark.parametrize("kind", ["uniform", "clustered", "with outliers"])
-@pytest.mark.parametrize("count", [4000, pytest.param(100_000, marks=pytest.mark.gpu)])
+@counts(4000, 100_000)
 def test_clouds_match_scipy(count, kind, device):
     x = cloud(kind, count)
     distances, ids = map(torch.from_numpy, KDTree(x).query(x, 17))
@@ -151,6 +151,9 @@ WITH_NAN = X.index_fill(0, torch.tensor(3), math.nan)
         ("knn_graph", (X, 1, IDS - 1), ValueError, r"batch\[0\] is out of range"),
         ("radius", (X, X, 1, IDS, IDS.flip(0)), ValueError, "the queries' batch must be sorted"),
         ("nearest", (X, X, IDS, IDS * 2), ValueError, "graph 1 has queries, but no candidates"),
+        ("knn", (X, X, 1, IDS), ValueError, r"batch\[2\] is out of range.*only x or y has a batch"),
+        ("radius", (X, X, 1, None, IDS), ValueError, "only x or y has a batch"),
+        ("nearest", (WITH_NAN, X), ValueError, "query 3 has a coordinate that is NaN"),
         ("nearest", (X, X[:0]), ValueError, "has queries, but no candidates"),
         ("knn", (X, X, 1, IDS[1:], IDS), ValueError, "batch_x must have a graph for each of the 4"),
         ("knn_graph", (X, 1, None, False, "up"), ValueError, "flow must be"),
@@ -208,6 +211,10 @@ def test_they_compile_script_and_run_under_torch_func(device, compile_afresh):
         assert_same(compiled(x, batch), expected)
     for name in cluster.__all__:
         torch.jit.script(getattr(cluster, name))
+    assert_same(torch.jit.script(cluster.radius_graph)(x, 0.5, batch), expected[0])
+    assert_same(
+        torch.jit.script(cluster.fps)(x, batch, 1.0, False), cluster.fps(x, batch, 1, False)
+    )
     assert_same(
         torch.func.vjp(lambda x: (x, several_graphs(x, batch)), x, has_aux=True)[2], expected
     )

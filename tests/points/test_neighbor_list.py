@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from inputs import assert_same, largest_allocation
+from inputs import assert_same, counts, largest_allocation
 from scipy.spatial import KDTree
 from toolchain import need
 
@@ -103,7 +103,7 @@ def test_batches_of_any_cells_match_vesin(device, batch):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("periodic", [False, True])
-@pytest.mark.parametrize("count", [3000, pytest.param(400_000, marks=pytest.mark.gpu)])
+@counts(3000, 400_000)
 def test_a_liquid_matches_scipy_and_repeats_its_order(count, periodic, dtype, device):
     side = round((count / 3) ** (1 / 3))
     pos = (torch.rand(count, 3, dtype=torch.double) * side * 0.99999).to(dtype)
@@ -131,6 +131,18 @@ def test_graphs_that_lie_on_each_other_stay_apart(device):
     assert len(pairs_of(torch.randn(40, 3) * 1e9, math.inf, device)) == 40 * 39
 
 
+def test_a_cutoff_of_0_takes_linear_time(device):
+    assert pairs_of(torch.zeros(300_000, 3), 0, device) == []
+
+
+def test_flags_in_other_forms_and_the_op_in_torchscript(device):
+    pos, batch = torch.zeros(2, 3), torch.arange(2)
+    for pbc, count in [(torch.tensor(True), 12), (np.eye(3, dtype=bool)[:2], 4)]:
+        assert len(pairs_of(pos, 5, device, batch=batch, cell=CUBE, pbc=pbc)) == count
+    source = "def rows(x):\n    return torch.ops.torch_ext.neighbor_list(x, 1.0)[0]\n"
+    assert torch.jit.CompilationUnit(source).rows(pos.to(device)).tolist() == [0, 1]
+
+
 def test_a_capacity_pads_or_cuts_the_same_list(device):
     pos, options = torch.rand(60, 3, device=device) * 4, {"cell": CUBE.to(device)}
     *whole, count = neighbor_list(pos, 1.5, **options)
@@ -146,7 +158,7 @@ def test_a_capacity_pads_or_cuts_the_same_list(device):
 @pytest.mark.gpu
 def test_a_slab_replays_in_a_cuda_graph():
     pos, cell = torch.rand(300, 3, device="cuda") * 4, CUBE.cuda()
-    options = {"cell": cell, "pbc": (True, False, True), "capacity": 9000}
+    options = {"cell": cell, "pbc": (True, False, True), "capacity": 5_000_000}
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = neighbor_list(pos, 1, **options)
     for _ in range(3):

@@ -72,6 +72,13 @@ def test_it_is_fused_makes_its_filters_together_and_pickles(device):
     assert [event.name for event in profile.events()].count("aten::cos") == 1
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_an_accelerated_model_can_be_traced(device):
+    ours, theirs = models(device)
+    inputs = molecules(device)
+    assert_close(torch.jit.trace(ours, inputs)(*inputs), theirs(*inputs))
+
+
 def test_autocast_and_no_edges(device):
     ours, theirs = (model.float() for model in models(device))
     z, pos, batch = molecules(device)

@@ -31,7 +31,11 @@ def neighbor_list(
         `(row, col, shift, count)`. `row` ascends, and `shift` is int32. `count` is the number of
         pairs that exist, even past the capacity.
     """
-    if pbc is not None and not isinstance(pbc, Tensor):
+    if isinstance(pbc, Tensor):
+        pbc = pbc.expand(3) if pbc.dim() == 0 else pbc
+    elif getattr(pbc, "ndim", 0) == 2:
+        pbc = torch.as_tensor(pbc, device=pos.device)
+    elif pbc is not None:
         cell, pbc = _with_flags(cell, pbc)
     function = ops._unpadded_neighbor_list if capacity is None else ops.neighbor_list
     size = {} if capacity is None else {"capacity": plain_number(capacity)}

@@ -60,7 +60,7 @@ _calls = _Calls()
 
 # Pickled models hold the names of these three functions.
 def _start_reuse(model: torch.nn.Module, _inputs: Any) -> None:
-    if not torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
         # A KeyboardInterrupt skips the other hook.
         _end_reuse(model, None, None)
         if not ops._reuse_graphs.default(True, False):

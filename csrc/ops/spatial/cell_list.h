@@ -215,7 +215,9 @@ struct Arrive {
     if (!list.lattice_of(graph).locate(position, arrival.location)) {
       return list.faults.report(Fault::kFarFromCell, i);
     }
-    arrival.bucket = list.bucket_of(graph, arrival.location.bin);
+    // Without a cutoff there are no pairs, and so any bucket will do, as long as none is crowded.
+    arrival.bucket = list.cutoff > 0 ? list.bucket_of(graph, arrival.location.bin)
+                                     : static_cast<int32_t>(i % list.buckets);
     arrival.place = add_to(list.bucket_starts + arrival.bucket + 1, 1);
     arrivals[i] = arrival;
   }

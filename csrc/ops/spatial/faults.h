@@ -30,8 +30,8 @@ TORCH_EXT_HOST_DEVICE inline void announce(Fault fault, int64_t at) {
     static_cast<void>(TORCH_EXT_EXPECT(fault != which, message, at));
   };
   say(Fault::kGraphOutOfRange,
-      "torch_ext: batch[%lld] is out of range. It must be from 0 to below 2**31, and below the "
-      "number of cells where each graph has its own");
+      "torch_ext: batch[%lld] is out of range. It must be from 0 to below 2**31, below the "
+      "number of cells where each graph has its own, and 0 where only x or y has a batch");
   say(Fault::kBatchDescends, "torch_ext: batch must be sorted, but batch[%lld] steps down");
   say(Fault::kQueryBatchDescends,
       "torch_ext: the queries' batch must be sorted, but its element %lld steps down");

@@ -69,8 +69,8 @@ struct Points {
 
   // Whether point i has finite coordinates, and one of `graphs` graphs, in order.
   template <typename T>
-  TORCH_EXT_HOST_DEVICE bool expect_sound(int64_t i, const Faults& faults, bool are_queries = false,
-                                          int64_t graphs = INT32_MAX) const {
+  TORCH_EXT_HOST_DEVICE bool expect_sound(int64_t i, const Faults& faults, bool are_queries,
+                                          int64_t graphs) const {
     bool all_finite = true;
     for (int64_t axis = 0; axis < dims; ++axis) all_finite &= is_finite(at<T>(i)[axis]);
     const int64_t graph = graph_of(i);

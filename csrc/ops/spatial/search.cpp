@@ -79,8 +79,8 @@ Tensor find(const OpChecks& check, const Side& of_points, const Side& of_queries
   const Tensor batch = contiguous_if_given(of_points.batch);
   const Tensor query_batch = contiguous_if_given(of_queries.batch);
   // Otherwise every row has the same length, which the host knows.
-  const bool waits = request.radius || batch.defined() || query_batch.defined() ||
-                     (request.skips_same_index && query_count > count);
+  const bool waits = request.radius || request.needs_candidates || batch.defined() ||
+                     query_batch.defined() || (request.skips_same_index && query_count > count);
   const RowStarts rows(points, query_count, waits);
   Search search{.dtype = dtype_of(dtype),
                 .points = points_of(points, batch),

@@ -110,10 +110,13 @@ struct Survey {
   TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const {
     const Points& points = search.points;
     if (i == 0) search.starts[0] = 0;
-    if (i < points.count) points.template expect_sound<T>(i, search.faults);
+    const bool both_have_batches =
+        points.batch.data != nullptr && search.queries.batch.data != nullptr;
+    const int64_t graphs = both_have_batches ? INT32_MAX : 1;
+    if (i < points.count) points.template expect_sound<T>(i, search.faults, false, graphs);
     if (i >= search.queries.count) return;
     if (!search.queries_are_the_points() || search.queries.batch.data != points.batch.data) {
-      search.queries.template expect_sound<T>(i, search.faults, true);
+      search.queries.template expect_sound<T>(i, search.faults, true, graphs);
     }
     const int64_t graph = search.queries.graph_of(i);
     const auto count = static_cast<int32_t>(points.count);
