@@ -71,7 +71,7 @@ __device__ void count_by_marks(const CountArgs& args, const Range& outputs, cons
     for (int i = 1; i < kPack; ++i) counts.at[i] = greater(counts.at[i], counts.at[i - 1]);
     const uint32_t own = counts.at[kPack - 1];
     const unsigned marked = __ballot_sync(kAllLanes, own != 0);
-    const unsigned earlier = marked & lanes_before();
+    const unsigned earlier = marked & ((1U << lane_id()) - 1);
     const uint32_t of_earlier = shuffle(own, kLanes - 1 - __clz(static_cast<int>(earlier)));
     before = earlier != 0 ? of_earlier : before;
     Pack<Index, kPack> results;

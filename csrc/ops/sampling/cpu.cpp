@@ -50,7 +50,9 @@ void relabel(const Relabelling& job, Workspace& workspace) {
 void walk(const Walks& walks) {
   const int64_t grain = ceil_div(Runner::kGrain, walks.length + 1);
   parallel_for(walks.count, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) walks(i);
+    for (int64_t i = begin; i < end; ++i) {
+      walks.entries == nullptr ? walks.walk<false>(i) : walks.walk<true>(i);
+    }
   });
 }
 

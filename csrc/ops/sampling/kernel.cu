@@ -102,7 +102,10 @@ void launch_relabel(const Relabelling& job, Workspace& workspace, StreamHandle s
 }
 
 void launch_walks(const Walks& walks, StreamHandle stream) {
-  launch(each_kernel<Walks>, Vectorized(walks.count), stream, walks.count, walks);
+  const auto run = [&]<typename Step>(const Step& step) {
+    launch(each_kernel<Step>, Vectorized(walks.count), stream, walks.count, step);
+  };
+  walks.entries == nullptr ? run(Walk<false>{walks}) : run(Walk<true>{walks});
 }
 
 void launch_row_reads(const RowReads& reads, StreamHandle stream) {

@@ -11,7 +11,7 @@
 
 namespace torch_ext::ops {
 
-// For each walk. The columns ascend in each row.
+// The columns ascend in each row.
 struct Walks {
   // After this many rejections a step weighs its whole row, so no p or q makes it spin.
   static constexpr int kTries = 32;
@@ -29,7 +29,8 @@ struct Walks {
   int64_t* nodes;
   int64_t* entries;  // where each step's is stored, or -1 at a dead end. It may be null
 
-  TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const {
+  template <bool WithEntries>
+  TORCH_EXT_HOST_DEVICE void walk(int64_t i) const {
     const Seed shared = load_seed(seed);
     const Seed own{shared.key, shared.stream + i};
     const bool is_biased = back != near || near != far;
@@ -48,7 +49,7 @@ struct Walks {
         here = place_of(indices[entry]);
       }
       path[step + 1] = here.node;
-      if (entries != nullptr) entries[i * length + step] = entry;
+      if constexpr (WithEntries) entries[i * length + step] = entry;
     }
   }
 
@@ -106,6 +107,12 @@ struct Walks {
     }
     return other(others - 1);
   }
+};
+
+// For each walk.
+template <bool WithEntries>
+struct Walk : Walks {
+  TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const { walk<WithEntries>(i); }
 };
 
 }  // namespace torch_ext::ops
