@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 __all__ = ["pytree"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MODES = torch._C._TorchDispatchModeKey
 
@@ -65,6 +67,11 @@ def never_compile(function: Callable[..., Any]) -> None:
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def outside_compiled_code(function: Function) -> Function:
+    """torch.compiler.disable, which imports the compiler only when the function is first called."""
+    return cast(Function, torch._disable_dynamo(function))
 
 
 def is_in_onnx_export() -> bool:

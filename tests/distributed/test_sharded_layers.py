@@ -33,6 +33,7 @@ def layers():
         (nn.GINEConv(torch.nn.Linear(6, 3), edge_dim=2), (2,)),
         (nn.GATConv(6, 3, 2), None),
         (nn.GATConv(6, 3, 2, concat=False, edge_dim=2, residual=True, aggr="mean"), (2,)),
+        (nn.GATConv(6, 3, edge_dim=1, add_self_loops=False), ()),
         (nn.GATv2Conv(6, 3, 2, share_weights=True, add_self_loops=False), None),
         (nn.GATv2Conv(6, 3, 2, edge_dim=2, fill_value="max"), (2,)),
         (nn.TransformerConv(6, 3, 2, beta=True), None),
@@ -98,6 +99,26 @@ def test_attention_weights_and_autocast(on_ranks):
     on_ranks(return_their_weights)
 
 
+def compile_and_cast(group):
+    graph = split_graph("ranges", group, "cpu")[3]
+    x = torch.randn(len(graph.nodes), 6, requires_grad=True)
+    stack = [pyg.SAGEConv(6, 5), pyg.GCNConv(5, 4), pyg.GATConv(4, 3), pyg.TransformerConv(3, 2)]
+
+    def model(x):
+        for layer in stack:
+            x = graph.spmm(layer(x, graph).tanh(), reduce="mean")
+        return x.sum()
+
+    compiled = torch.compile(model, backend="aot_eager")
+    assert_close(*(torch.autograd.grad(run(x), x) for run in (compiled, model)))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert stack[0](x, graph).dtype == torch.bfloat16
+
+
+def test_a_model_compiles_around_them(on_three_ranks):
+    on_three_ranks(compile_and_cast)
+
+
 def fail_together(group):
     is_odd_one = place_in(group)[0] == 2
     graph = split_graph("ranges", group, "cpu")[3]
@@ -106,6 +127,21 @@ def fail_together(group):
         per_edge = [] if edge_shape is None else [torch.ones(graph.nnz, *edge_shape)]
         with pytest.raises(ValueError, match=r"the ranks disagree.*\[\*, 6\].*rank 2.*\[\*, 5\]"):
             pyg.accelerate(layer)(x[:, is_odd_one:], graph, *per_edge)
+    other = split_graph("ranges", group, "cpu")[3]
+    for change in [
+        lambda layer: layer.lin_l.register_forward_hook(lambda *_: None),
+        lambda layer: layer.register_message_forward_hook(lambda *_: None),
+        lambda layer: layer.lin_l.requires_grad_(False),
+        lambda layer: setattr(layer, "lin_l", nn.Linear(6, 4)),
+        lambda layer: setattr(layer, "normalize", True),
+    ]:
+        layer = pyg.SAGEConv(6, 3)
+        if is_odd_one:
+            change(layer)
+        with pytest.raises(ValueError, match="the ranks disagree"):
+            layer(x, graph)
+    with pytest.raises(ValueError, match="the ranks disagree"):
+        other.spmm(torch.ones(len(other.nodes))) if is_odd_one else graph.spmm(x[:, 0])
     for layer, message in [
         (pyg.SAGEConv(6, 3, "median"), "cannot take a ShardedCSR, since the aggregation is not"),
         (pyg.APPNP(2, 0.1), "this APPNP cannot take a ShardedCSR"),
@@ -116,5 +152,5 @@ def fail_together(group):
             layer(x, graph)
 
 
-def test_a_wrong_width_on_one_rank_raises_on_all(on_three_ranks):
+def test_another_width_layer_or_graph_on_one_rank_raises_on_all(on_three_ranks):
     on_three_ranks(fail_together)

@@ -122,6 +122,13 @@ def fail_together(group):
             ValueError,
             "on rank 1: owner gives it 3 rows, and it has 4",
         ),
+        (
+            lambda: pyg.LinkNeighborLoader(
+                data, [1], data.edge_index[:, :4], neg_sampling="triplet"
+            ),
+            ValueError,
+            "triplets need a seed in each batch",
+        ),
         (lambda: SeedBatches(ids[rank::3], 2, group=group), ValueError, "the ranks disagree"),
         (lambda: pyg.NeighborLoader(data, [1], ids[rank::3]), ValueError, "all ranks' seeds"),
         (lambda: pyg.NeighborLoader(data, [1], ids + odd), IndexError, "on rank 1: .*seed"),

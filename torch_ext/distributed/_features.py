@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ext._compat import outside_compiled_code
 from torch_ext._library import ops
 from torch_ext.distributed._partition import Owners, Partition, Ranges, check_ids, describe_owner
 from torch_ext.distributed._route import Route, inverse
@@ -42,14 +43,15 @@ class ShardedFeatures:
         self._partition: Partition = (
             Ranges(team, ends, rows.device) if owner is None else Owners(team, owner, rows.device)
         )
-        self._rows = rows
+        self._rows, self._number = rows, team.serial_number()
         self.shape = torch.Size([ends[-1], *rows.shape[1:]])
         self.dtype, self.device = rows.dtype, rows.device
 
+    @outside_compiled_code
     def __getitem__(self, ids: Tensor) -> Tensor:
         def describe() -> str:
             check_ids("ids", ids, len(self), "rows")
-            return f"{len(self)} rows of {form_of(self._rows)}"
+            return f"table {self._number}, {form_of(self._rows)}"
 
         self._team.agree("ShardedFeatures[ids]", describe)
         wanted, places = ids.to(self.device, torch.long).flatten().unique(return_inverse=True)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_ext._compat import outside_compiled_code
 from torch_ext._graph.attention import Scoring
 from torch_ext._graph.csr import CSR
 from torch_ext._ops.seeds import draw_seed
@@ -158,6 +159,7 @@ class Shard:
         by_col = by_col if travelling is None else travelling.expand(*by_col)
         return inner, work(self.outer.csr, *by_row, *by_col, *by_entry)
 
+    @outside_compiled_code
     def spmm(self, x: Tensor, values: Tensor | None, reduce: Reduce, **options: Any) -> Tensor:
         def work(csr: CSR, x: Tensor, values: Tensor | None) -> Tensor:
             return csr.spmm(x, values, reduce, **options)
@@ -189,6 +191,7 @@ class Shard:
     def degree(self) -> Tensor:
         return self.inner.csr.degree().index_add(0, self.outer_rows, self.outer.csr.degree())
 
+    @outside_compiled_code
     def attend(
         self,
         scoring: Scoring,

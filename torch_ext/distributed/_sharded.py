@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from torch_ext._compat import outside_compiled_code
 from torch_ext._graph.attention import Attended, AttentionMethods, Scoring
 from torch_ext._graph.csr import CSR
 from torch_ext._graph.pattern import rows_and_cols
@@ -52,8 +53,10 @@ class ShardedCSR(AttentionMethods):
         # A lone rank has no halo, and so holds a plain CSR.
         self._held = held
         self._delivery = delivery
+        self._number = team.serial_number()
 
     @classmethod
+    @outside_compiled_code
     def from_coo(
         cls,
         row: Tensor,
@@ -116,6 +119,7 @@ class ShardedCSR(AttentionMethods):
         """The number of entries in the row of each of `nodes`. A rank may call it alone."""
         return self._held.degree()
 
+    @outside_compiled_code
     def at_owners(self, *per_entry: Tensor) -> tuple[Any, ...]:
         """`(graph, *tensors)`, as if each entry had been listed by the rank that owns its row.
 
@@ -126,6 +130,7 @@ class ShardedCSR(AttentionMethods):
         graph = ShardedCSR(self._team, self._count, self._nodes, self._held, None)
         return graph, *map(self._owned, per_entry)
 
+    @outside_compiled_code
     def spmm(
         self,
         x: Tensor,
@@ -140,6 +145,7 @@ class ShardedCSR(AttentionMethods):
         values = self._owned(values)
         return self._held.spmm(x, values, reduce, combine=combine, activation=activation)
 
+    @outside_compiled_code
     def _attend(
         self, method: str, scoring: Scoring, operands: dict[str, Any], generator: Any
     ) -> Attended:
@@ -157,6 +163,7 @@ class ShardedCSR(AttentionMethods):
         weights = self._held.as_listed(stored)
         return out, weights if self._delivery is None else self._delivery.back(weights)
 
+    @outside_compiled_code
     def _owned(self, listed: Any) -> Any:
         return (
             listed if listed is None or self._delivery is None else self._delivery.to_owners(listed)
@@ -177,7 +184,8 @@ class ShardedCSR(AttentionMethods):
             ]
             if shared is not None:
                 forms.append(f"{len(shared)} of {self._describe('att', shared, len(shared), '')}")
-            return ", ".join([*forms, repr(options), f"autocast={_autocast(self.device)}"])
+            setting = f"autocast={_autocast(self.device)}, graph {self._number}"
+            return ", ".join([*forms, repr(options), setting])
 
         self._team.agree(caller, describe)
 

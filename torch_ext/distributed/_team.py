@@ -1,6 +1,7 @@
 """The ranks of a process group, and how they fail together."""
 
 import hashlib
+import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 _KINDS_OF_ERROR = (IndexError, TypeError, ValueError, RuntimeError)
+_serial_numbers = itertools.count()
 
 
 def form_of(tensor: Tensor | None) -> str:
@@ -60,6 +62,10 @@ class Team:
 
     def from_each(self, number: int) -> list[int]:
         return self.reduced([number * (rank == self.rank) for rank in range(self.size)]).tolist()
+
+    def serial_number(self) -> int:
+        """For a new sharded object, so that ranks can tell whether they are using the same one."""
+        return self.from_each(next(_serial_numbers))[0]
 
     def swapped(self, numbers: list[int]) -> list[int]:
         """Given a number for each rank, the one that each has for this."""

@@ -112,10 +112,9 @@ def attention_graph(
         edge_attr = _checked_attr(edge_attr, edge_count(listed(edge_index)[0]))
     dropout = float(layer.dropout) if layer.training else 0.0
     if isinstance(edge_index, ShardedCSR):
-        shard, edge_attr = shard_of(edge_index), edge_index._owned(edge_attr)
+        shard, edge_attr = shard_of(edge_index, self_loops), edge_index._owned(edge_attr)
         if self_loops and edge_attr is not None:
             edge_attr = _with_loops(local_edges(edge_index), edge_attr, shape[0], layer.fill_value)
-        shard = shard.with_self_loops if self_loops else shard
         return ShardedAttention(shard, edge_attr, dropout, with_weights)
     if isinstance(edge_index, Block) and with_weights:
         edge_index, edge_attr = edges_for_pyg(edge_index, edge_attr)

@@ -100,10 +100,14 @@ def _change_to_message_passing(layer: Any, methods: Methods) -> str | None:
     for name in _COLLECTORS:
         if name in layer.__dict__:
             return f"{name} is not PyG's own"
-    for name in _HOOKS:
+    return "a step of message passing has a hook" if has_hook_on_a_step(layer) else None
+
+
+def has_hook_on_a_step(layer: Any) -> bool:
+    for name in _HOOKS:  # noqa: SIM110 (every call of a layer pays for this)
         if getattr(layer, name):
-            return "a step of message passing has a hook"
-    return None
+            return True
+    return False
 
 
 def fuse_as_its_reduction(kind: Any) -> None:

@@ -69,7 +69,7 @@ def sum_of_maps(
         if isinstance(graph, ShardedMessages) and reduce in NORMS and narrows(of_sources):
             # The narrower rows are the ones to send.
             out = reduced(graph, functional.linear(source, of_sources.weight), weight, reduce)
-            out = out if of_sources.bias is None else out + of_sources.bias
+            out = out if of_sources.bias is None else out + of_sources.bias.to(out.dtype)
         else:
             out = of_sources(reduced(graph, source, weight, reduce))
         if of_target is not None and target is not None:

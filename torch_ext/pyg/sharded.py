@@ -5,32 +5,61 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.parameter import is_lazy
+from torch_geometric import nn
 
+from torch_ext import _compat
+from torch_ext._compat import outside_compiled_code
 from torch_ext._graph.attention import Scoring
 from torch_ext._graph.csr import CSR
 from torch_ext._graph.pattern import last_self_loops
 from torch_ext._ops.segment import Reduce
 from torch_ext.distributed._shard import Shard, Travelling
 from torch_ext.distributed._sharded import ShardedCSR
+from torch_ext.distributed._team import form_of
+from torch_ext.pyg.fallback import has_hook_on_a_step
 
 
+def _facts_of(layer: Any) -> list[str]:
+    """All that could change what a layer sends, or whether it gets that far."""
+    facts = [
+        f"{name}={value!r}"
+        for name, value in vars(layer).items()
+        if not name.startswith("_") and isinstance(value, int | float | str)
+    ]
+    facts += [
+        f"{name}={'lazy' if is_lazy(weight) else (len(weight), form_of(weight))}"
+        for name, weight in layer.named_parameters()
+        if is_lazy(weight) or weight.dim() > 0
+    ]
+    facts += [
+        f"a hook on {name}"
+        for name, child in layer.named_children()
+        if isinstance(child, nn.Linear | nn.Aggregation) and _compat.has_hooks(child)
+    ]
+    return facts + ["a hook on a step"] * has_hook_on_a_step(layer)
+
+
+@outside_compiled_code
 def agreed(layer: Any, x: Any, graph: ShardedCSR, per_edge: Any, options: Any) -> Any:
     """The graph to go on with, once all ranks are known to have sound arguments of one form.
 
     It comes before any of the layer's own steps, which could fail on one rank alone.
     """
-    facts = layer.flow, layer.training, options
+    facts = options, *_facts_of(layer)
     graph._agree(f"pyg.{type(layer).__name__}", {"x": x}, {"edge_attr": per_edge}, facts)
     if layer.flow != "source_to_target":
         raise ValueError("a ShardedCSR has its targets as rows, so flow must be 'source_to_target'")
     return graph._held if isinstance(graph._held, CSR) else graph
 
 
-def shard_of(graph: ShardedCSR) -> Shard:
+@outside_compiled_code
+def shard_of(graph: ShardedCSR, self_loops: bool = False) -> Shard:
     assert isinstance(graph._held, Shard)
-    return graph._held
+    return graph._held.with_self_loops if self_loops else graph._held
 
 
+@outside_compiled_code
 def local_edges(graph: ShardedCSR) -> Tensor:
     """This rank's edges, by their targets' rows. A source is -1 unless it is the target."""
     shard = shard_of(graph)
@@ -50,6 +79,7 @@ class ShardedMessages(NamedTuple):
         return shard_of(self.graph).spmm(x, values, reduce, **options)
 
 
+@outside_compiled_code
 def normalised_sum(layer: Any, x: Tensor, graph: ShardedCSR, given: Tensor | None) -> Tensor:
     """GCNConv's sum, with the whole graph's degrees."""
     shard, weight = shard_of(graph), None if given is None else graph._owned(given.flatten())

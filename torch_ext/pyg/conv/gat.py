@@ -6,6 +6,7 @@ from torch.nn import functional
 from torch_geometric import nn
 
 from torch_ext._library import ops
+from torch_ext.distributed import ShardedCSR
 from torch_ext.pyg import attention
 from torch_ext.pyg.attention import AttentionGraph
 from torch_ext.pyg.blocks import paired
@@ -42,7 +43,8 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
             )
 
         # Without edges, PyG does not look at the shape of their features.
-        if edge_attr is not None and edge_attr.shape == (0,) and not self.add_self_loops:
+        has_none = edge_attr is not None and edge_attr.shape == (0,) and not self.add_self_loops
+        if has_none and not isinstance(edge_index, ShardedCSR):
             edge_attr = None
         with_weights = attention.asks_for_weights(return_attention_weights)
         graph = attention.attention_graph(

@@ -82,6 +82,12 @@ class ShardedTables:
             generator=loader.generator,
             group=team.group,
         )
+        negatives = getattr(loader, "neg_sampling", None)
+        if negatives and negatives.is_triplet() and len(batches) * team.size > len(loader.dataset):
+            raise ValueError(
+                f"torch_ext.{CALLER}: triplets need a seed in each batch, and some rank would get "
+                "none. Pass drop_last=True"
+            )
         return cls(team.rank, batches)
 
     @staticmethod
