@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -71,7 +72,7 @@ def never_compile(function: Callable[..., Any]) -> None:
 
 def outside_compiled_code(function: Function) -> Function:
     """torch.compiler.disable, which imports the compiler only when the function is first called."""
-    return cast(Function, torch._disable_dynamo(function))
+    return cast(Function, _disable_dynamo(function))
 
 
 def is_in_onnx_export() -> bool:

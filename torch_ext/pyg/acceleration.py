@@ -24,7 +24,7 @@ from torch_ext.pyg.conv.sage import SAGEConv
 from torch_ext.pyg.conv.sg import SGConv
 from torch_ext.pyg.conv.transformer import TransformerConv
 from torch_ext.pyg.fallback import FusedLayer, forget_last_call
-from torch_ext.pyg.functions import gather_for, reduce_for
+from torch_ext.pyg.functions import gather_for, is_for_another_runtime, reduce_for
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -60,7 +60,7 @@ _calls = _Calls()
 
 # Pickled models hold the names of these three functions.
 def _start_reuse(model: torch.nn.Module, _inputs: Any) -> None:
-    if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+    if not torch.compiler.is_compiling() and not is_for_another_runtime():
         # A KeyboardInterrupt skips the other hook.
         _end_reuse(model, None, None)
         if not ops._reuse_graphs.default(True, False):
