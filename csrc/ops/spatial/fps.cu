@@ -75,6 +75,7 @@ __global__ void __launch_bounds__(kMostThreads)
   // Two, so that a warp may write the next pick's while others still read this one's.
   __shared__ Found<T> of_warps[2][kLanes];
   const int warp = static_cast<int>(threadIdx.x / kLanes);
+  const int warps = static_cast<int>(blockDim.x / kLanes);
   const int64_t dims = job.points.dims;
   const int32_t own_first = warp * kLanes * kPerLane<T> + lane_id();
   const Found<T> none{FarthestPoints::kTaken, INT32_MAX};
@@ -119,7 +120,7 @@ __global__ void __launch_bounds__(kMostThreads)
       if (lane_id() == 0) shared[warp] = farthest;
       __syncthreads();
       farthest = none;
-      if (lane_id() * kLanes < blockDim.x) farthest = shared[lane_id()];
+      if (lane_id() < warps) farthest = shared[lane_id()];
       pick = farthest_in_warp(farthest).id;
     }
   }

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int64_t last = lesser(first + kTileQueries, search.queries.count) - 1;
     const Span all{search.spans[first].begin, search.spans[last].end};
     // Past the last query, it is repeated and not finished.
-    const int64_t own_first = first + warp * kQueries;
+    const int64_t own_first = first + int64_t{warp} * kQueries;
     const auto query = [&](int i) { return lesser(own_first + i, last); };
     Collector collectors[kQueries] = {};
     for (int round = 0, has_more = 1; has_more != 0; ++round) {
