@@ -53,7 +53,25 @@ def _checks(device: str) -> dict[str, Check]:
         cells = csr().sample_negatives(99, exclude_diagonal=True)
         found = stored[cells] | (cells[0] == cells[1])
         found |= stored[cells[0], csr().sample_negative_cols(cells[0])[:, 0]]
+        found |= stored[cells[0], csr().sample_negative_cols(cells[0], col_range=(9, COLS))[:, 0]]
+        found |= stored[square().sample_negatives(99, undirected=True)]
         return found, torch.zeros_like(found)
+
+    def square() -> CSR:
+        return CSR.from_coo(*stored[:COLS].nonzero().T, (COLS, COLS))
+
+    def walks_follow_entries() -> tuple[Tensor, Tensor]:
+        starts = every_cell[1]
+        walks: list[Any] = [
+            square().random_walk(starts, 3),
+            cluster.random_walk(row, col, starts, 3),
+        ]
+        steps = torch.cat([stored[walk[:, :-1], walk[:, 1:]] for walk in walks])
+        return steps, torch.ones_like(steps)
+
+    def whole_block() -> tuple[Tensor, Tensor]:
+        (block,) = torch_ext.NeighborSampler(square(), [COLS])(every_cell[1])
+        return block.edge_index(), stored[:COLS].nonzero().T.flip(0)
 
     def whole_rows() -> tuple[Tensor, Tensor]:
         cols, ids = csr().sample_neighbors(every_cell[0][:, 0], COLS)
@@ -91,8 +109,8 @@ def _checks(device: str) -> dict[str, Check]:
         )
 
     def close_pairs() -> tuple[Tensor, Tensor]:
-        first, second, *_ = torch_ext.neighbor_list(x[:, :3], 1)
         is_close = torch.cdist(x[:, :3], x[:, :3]).fill_diagonal_(1) < 1
+        first, second, *_ = torch_ext.neighbor_list(x[:, :3], 1, capacity=int(is_close.sum()))
         return (first * COLS + second).sort()[0], is_close.flatten().nonzero()[:, 0]
 
     edge = random(len(row), 8)
@@ -115,6 +133,9 @@ def _checks(device: str) -> dict[str, Check]:
         "CSR.lookup": both(lambda v: csr().lookup(v, *every_cell), dense, values),
         "CSR.sample_negatives": no_negative_is_stored,
         "CSR.sample_neighbors": whole_rows,
+        "CSR.random_walk": walks_follow_entries,
+        "NeighborSampler": whole_block,
+        "HostFeatures": lambda: (torch_ext.HostFeatures(x.cpu(), device)[col], x[col]),
         "CSR.spmm": both(lambda x: csr().spmm(x, values), lambda x: dense(values) @ x, x),
         "CSR.sddmm": both(lambda x: csr().sddmm(a, x), lambda x: (a @ x.T)[row, col], x),
         "CSR.spmm with features": both(

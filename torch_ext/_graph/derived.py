@@ -53,7 +53,8 @@ def give_derived(
         # A census waits for the device, which a capture forbids.
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return give_derived(make(pattern.folded()))
-        upper, counted = Listing("coo", *pattern.ends_in_order(), pattern.shape).pattern("CSR")
+        listing = Listing("coo", *pattern.ends_in_order(), pattern.shape)
+        upper, counted = listing.counted("CSR", pattern.shape)
         return give_derived(make(upper.as_stored(), counted))
 
     def seen_from_gpu() -> "CSR":

@@ -27,6 +27,10 @@ class Listing(NamedTuple):
         shape = (cols, rows) if self.format == "csc" else (rows, cols)
         if _compat.is_traced(self.first, self.second) or getattr(self.first, "is_meta", False):
             return self._without_waiting(caller, shape), None
+        return self.counted(caller, shape)
+
+    def counted(self, caller: str, shape: tuple[int, int]) -> tuple[Pattern, Census]:
+        """Of real tensors, even while something else is being traced. It waits for the device."""
         with _compat.plain_tensors():
             *arrays, cells, on_diagonal = ops._csr_from(caller, *self[:3], *shape)
             return Pattern.of(arrays, shape[1]), Census(cells, on_diagonal)
