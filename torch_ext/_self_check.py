@@ -58,7 +58,7 @@ def _checks(device: str) -> dict[str, Check]:
         return found, torch.zeros_like(found)
 
     def square() -> CSR:
-        return CSR.from_coo(*stored[:COLS].nonzero().T, (COLS, COLS))
+        return CSR.from_coo(row[row < COLS], col[row < COLS], (COLS, COLS))
 
     def walks_follow_entries() -> tuple[Tensor, Tensor]:
         starts = every_cell[1]
