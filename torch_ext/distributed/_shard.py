@@ -132,8 +132,8 @@ class Shard:
     def as_listed(self, stored: Tensor) -> Tensor:
         """Puts per-entry results in the order of per-entry operands."""
         inner, outer = self.inner.ids, self.outer.ids
-        if isinstance(inner, slice) or isinstance(outer, slice):
-            return stored
+        assert isinstance(inner, Tensor)
+        assert isinstance(outer, Tensor)
         return stored.index_select(0, inverse(torch.cat([inner, outer])))
 
     def coo(self) -> tuple[Tensor, Tensor]:

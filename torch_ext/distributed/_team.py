@@ -12,10 +12,8 @@ _KINDS_OF_ERROR = (IndexError, TypeError, ValueError, RuntimeError)
 _serial_numbers = itertools.count()
 
 
-def form_of(tensor: Tensor | None) -> str:
+def form_of(tensor: Tensor) -> str:
     """All that ranks must agree on about a tensor, which leaves out its number of rows."""
-    if tensor is None:
-        return "None"
     shape = ", ".join(["*", *map(str, tensor.shape[1:])])
     gradient = " with a gradient" if tensor.requires_grad and torch.is_grad_enabled() else ""
     return f"[{shape}] of {tensor.dtype} on {tensor.device.type}{gradient}"

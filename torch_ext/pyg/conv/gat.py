@@ -80,7 +80,8 @@ class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
         values = (self.lin_src if self.lin is None else self.lin)(source)
         of_source = self._score(values, self.att_src)
         if target is None:
-            of_target = of_source.new_zeros(graph.degree().shape[0], self.heads)
+            assert isinstance(graph, AttentionGraph)
+            of_target = of_source.new_zeros(graph.messages.indptr.shape[0] - 1, self.heads)
         elif self.lin is None:
             of_target = self._score(self.lin_dst(target), self.att_dst)
         else:
