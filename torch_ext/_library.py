@@ -37,12 +37,30 @@ _SERVICES.impl("transform_level", _compat.transform_level)
 
 
 def built_with_cuda() -> bool:
-    """Whether this build has the CUDA kernels. Without them, a CUDA tensor raises."""
+    """Whether this build has the CUDA kernels.
+
+    Returns:
+        False for a build that is only for the CPU, in which an operator raises on a CUDA tensor.
+
+    Examples:
+        >>> device = "cuda" if torch.cuda.is_available() and built_with_cuda() else "cpu"
+        >>> all_true(torch.tensor([True], device=device)).item()
+        True
+    """
     return bool(ops._built_with_cuda())
 
 
 def get_include() -> str:
-    """The folder to add to a compiler's include path for the launch layer's headers."""
+    """Where the launch layer's headers are.
+
+    Returns:
+        The folder to add to a compiler's include path.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> Path(get_include(), "torch_ext/launch/launch.h").is_file()
+        True
+    """
     return str(SOURCES / "include")
 
 
@@ -50,6 +68,13 @@ def get_library() -> str:
     """The library that is loaded. A C++ program on the same LibTorch can load it too.
 
     This first compiles any GPU kernels that are waiting for their first use.
+
+    Returns:
+        The path to give `dlopen`.
+
+    Examples:
+        >>> get_library().endswith(".so")
+        True
     """
     _compile_kernels()
     return str(_PATH)

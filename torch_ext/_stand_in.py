@@ -59,6 +59,12 @@ def stand_in() -> None:
 
     It lasts for the whole process, and works whether PyG was imported before or after. Names that
     were already imported from the real packages stay as they are.
+
+    Examples:
+        >>> stand_in()
+        >>> import torch_scatter
+        >>> torch_scatter.scatter_sum.__module__
+        'torch_ext.scatter'
     """
     # First, so that PyG does not take ours for the real ones: what it scripts would need our ops.
     has_pyg = importlib.util.find_spec("torch_geometric") is not None

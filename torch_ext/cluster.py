@@ -63,9 +63,24 @@ def radius(
 ) -> Tensor:
     """For each point of `y`, the points of `x` in its graph that are closer than `r`.
 
+    Args:
+        x: `[n, D]` or `[n]` coordinates to search among, floats or integers.
+        y: `[m, D]` or `[m]` coordinates to search around.
+        r: the cutoff. A point at exactly this distance is left out.
+        batch_x: `[n]`, each point's graph, in ascending order.
+        batch_y: `[m]`, the same for `y`.
+        max_num_neighbors: the most for one point. Past it, the nearest are kept.
+        num_workers: ignored.
+        batch_size: ignored.
+        ignore_same_index: whether to leave out each pair of `y[i]` and `x[i]`.
+
     Returns:
-        `[2, pairs]`: ids in `y`, which ascend, and ids in `x`, nearest first. Past
-        `max_num_neighbors` the nearest are kept, and ties go to the lower id.
+        `[2, pairs]` int64. Row 0 has ids in `y`, which ascend, and row 1 ids in `x`, nearest first.
+        Ties go to the lower id.
+
+    Examples:
+        >>> radius(torch.tensor([0.0, 1, 3, 7]), torch.tensor([2.5]), 2.0).tolist()
+        [[0, 0], [2, 1]]
     """
     pairs: Tensor = torch.ops.torch_ext._radius(
         x, y, batch_x, batch_y, r, max_num_neighbors, ignore_same_index, False
@@ -83,7 +98,25 @@ def radius_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """An `edge_index` that brings each point its nearest others that are closer than `r`."""
+    """An `edge_index` that brings each point its nearest others that are closer than `r`.
+
+    Args:
+        x: `[n, D]` or `[n]` coordinates, floats or integers.
+        r: the cutoff. A point at exactly this distance is left out.
+        batch: `[n]`, each point's graph, in ascending order.
+        loop: whether a point may be its own neighbour.
+        max_num_neighbors: the most for one point. Past it, the nearest are kept.
+        flow: "source_to_target" has the neighbours in row 0, and "target_to_source" in row 1.
+        num_workers: ignored.
+        batch_size: ignored.
+
+    Returns:
+        `[2, edges]` int64. The points ascend, and each one's neighbours come nearest first.
+
+    Examples:
+        >>> radius_graph(torch.tensor([0.0, 1, 3, 7]), 1.5).tolist()
+        [[1, 0], [0, 1]]
+    """
     edges: Tensor = torch.ops.torch_ext._radius(
         x, x, batch, batch, r, max_num_neighbors, not loop, _has_sources_first(flow)
     )
@@ -100,10 +133,24 @@ def knn(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """For each point of `y`, the `k` nearest points of `x` in its graph, or all if there are fewer.
+    """For each point of `y`, the `k` nearest points of `x` in its graph.
+
+    Args:
+        x: `[n, D]` or `[n]` coordinates to search among, floats or integers.
+        y: `[m, D]` or `[m]` coordinates to search around.
+        k: how many for each point. A graph with fewer gives all that it has.
+        batch_x: `[n]`, each point's graph, in ascending order.
+        batch_y: `[m]`, the same for `y`.
+        cosine: whether near means at a small angle.
+        num_workers: ignored.
+        batch_size: ignored.
 
     Returns:
-        Pairs as those of `radius`. With `cosine`, near means at a small angle.
+        `[2, pairs]` int64, in the order of those of `radius`.
+
+    Examples:
+        >>> knn(torch.tensor([0.0, 1, 3, 7]), torch.tensor([6.0]), 2).tolist()
+        [[0, 0], [3, 2]]
     """
     pairs: Tensor = torch.ops.torch_ext._knn(x, y, batch_x, batch_y, k, cosine, False, False)
     return pairs
@@ -119,7 +166,25 @@ def knn_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """An `edge_index` that brings each point its `k` nearest others."""
+    """An `edge_index` that brings each point its `k` nearest others.
+
+    Args:
+        x: `[n, D]` or `[n]` coordinates, floats or integers.
+        k: how many for each point. A graph with fewer gives all that it has.
+        batch: `[n]`, each point's graph, in ascending order.
+        loop: whether a point may be its own neighbour.
+        flow: "source_to_target" has the neighbours in row 0, and "target_to_source" in row 1.
+        cosine: whether near means at a small angle.
+        num_workers: ignored.
+        batch_size: ignored.
+
+    Returns:
+        `[2, edges]` int64. The points ascend, and each one's neighbours come nearest first.
+
+    Examples:
+        >>> knn_graph(torch.tensor([0.0, 1, 3, 7]), 1).tolist()
+        [[1, 0, 1, 2], [0, 1, 2, 3]]
+    """
     edges: Tensor = torch.ops.torch_ext._knn(
         x, x, batch, batch, k, cosine, not loop, _has_sources_first(flow)
     )
@@ -129,7 +194,24 @@ def knn_graph(
 def nearest(
     x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
 ) -> Tensor:
-    """For each point of `x`, the id of the nearest point of `y` in its graph."""
+    """For each point of `x`, the nearest point of `y` in its graph.
+
+    Args:
+        x: `[n, D]` or `[n]` coordinates, floats or integers.
+        y: `[m, D]` or `[m]` coordinates to search among.
+        batch_x: `[n]`, each point's graph, in ascending order.
+        batch_y: `[m]`, the same for `y`.
+
+    Returns:
+        `[n]` int64 ids in `y`. Ties go to the lower id.
+
+    Raises:
+        ValueError: if a point's graph has no point in `y`.
+
+    Examples:
+        >>> nearest(torch.tensor([0.0, 1, 3, 7]), torch.tensor([4.0, 0]))
+        tensor([1, 1, 0, 0])
+    """
     ids: Tensor = torch.ops.torch_ext._nearest(x, y, batch_x, batch_y)
     return ids
 
@@ -145,15 +227,20 @@ def fps(
     """Farthest point sampling: in each graph, each pick is the farthest from the earlier ones.
 
     Args:
-        src: the points.
-        batch: each point's graph, in ascending order.
-        ratio: the share to pick, rounded up, for all graphs or for each. By default a half.
+        src: `[n, ...]` coordinates, floats or integers.
+        batch: `[n]`, each point's graph, in ascending order.
+        ratio: the share to pick, from 0 to 1, for all graphs or for each. The number of picks is
+            rounded up. By default a half.
         random_start: whether a graph's first pick is drawn, or is its first point.
-        batch_size: not needed.
+        batch_size: ignored.
         ptr: where each graph starts, and the last ends, in place of `batch`.
 
     Returns:
-        The ids of the picks, graph by graph, and in the order in which they were made.
+        The int64 ids of the picks, graph by graph, and in the order in which they were made.
+
+    Examples:
+        >>> fps(torch.tensor([0.0, 1, 3, 7]), ratio=0.75, random_start=False)
+        tensor([0, 3, 2])
     """
     ratios = _as_ratios(0.5) if ratio is None else _as_ratios(ratio)
     starts = None if ptr is None else _as_offsets(ptr)
@@ -165,7 +252,22 @@ def fps(
 def grid_cluster(
     pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
 ) -> Tensor:
-    """The number of each point's voxel, in a grid that by default just covers the points."""
+    """Numbers the voxel that each point is in.
+
+    Args:
+        pos: `[n, D]` or `[n]` coordinates, floats or integers.
+        size: `[D]`, a voxel's positive length along each axis.
+        start: `[D]`, the grid's low corner. By default the least of each coordinate.
+        end: `[D]`, its high corner. By default the greatest. A point outside the grid may get
+            another voxel's number.
+
+    Returns:
+        `[n]` int64, with the first axis counting fastest.
+
+    Examples:
+        >>> grid_cluster(torch.tensor([[0.0, 0], [3, 0], [0, 3]]), torch.tensor([2.0, 2]))
+        tensor([0, 1, 2])
+    """
     voxels: Tensor = torch.ops.torch_ext._grid_cluster(pos, size, start, end)
     return voxels
 
@@ -175,8 +277,19 @@ def graclus_cluster(
 ) -> Tensor:
     """Matches nodes in a random order, each with its heaviest neighbour that is still free.
 
+    Args:
+        row: `[edges]`, int32 or int64, the node that may choose each edge.
+        col: `[edges]`, the neighbour that it then gets. Self loops are ignored.
+        weight: `[edges]`. Without it, a node chooses at random.
+        num_nodes: by default, one more than the largest id.
+
     Returns:
-        For each node, the lower id of its pair, or its own if it has no partner.
+        `[num_nodes]` int64. Each node has the lower id of its pair, or its own if it has no
+        partner.
+
+    Examples:
+        >>> graclus_cluster(torch.tensor([1, 2]), torch.tensor([2, 1]), num_nodes=4)
+        tensor([0, 1, 1, 3])
     """
     nodes = _node_count([row, col]) if num_nodes is None else num_nodes
     shuffle = torch.randperm(row.numel(), device=row.device)
@@ -195,11 +308,29 @@ def random_walk(
     num_nodes: int | None = None,
     return_edge_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """`[len(start), walk_length + 1]` node2vec walks from row to column.
+    """node2vec walks along edges from `row` to `col`.
 
-    It sorts the edges in every call, which `CSR.random_walk` does not. With `return_edge_indices`
-    it also gives each step's edge, or -1 at a dead end. As in torch_cluster, that is its place
-    among the sorted edges, or with `coalesced=False` among the given ones.
+    It sorts the edges in every call, which `CSR.random_walk` does not.
+
+    Args:
+        row: `[edges]`, int32 or int64.
+        col: `[edges]`, int32 or int64.
+        start: 1-D, the first node of each walk.
+        walk_length: the number of steps.
+        p: as in `CSR.random_walk`.
+        q: as in `CSR.random_walk`.
+        coalesced: whether a returned edge is its place among the sorted edges, or among the given
+            ones. Both are as in torch_cluster.
+        num_nodes: by default, one more than the largest id, which waits for the GPU.
+        return_edge_indices: whether to return each step's edge too, or -1 at a dead end.
+
+    Returns:
+        `[len(start), walk_length + 1]` int64 nodes, or those and the `[len(start), walk_length]`
+        edges. A walk stays at a dead end.
+
+    Examples:
+        >>> random_walk(torch.tensor([0, 1]), torch.tensor([1, 2]), torch.tensor([0]), 3)
+        tensor([[0, 1, 2, 2]])
     """
     nodes = _node_count([row, col, start]) if num_nodes is None else num_nodes
     indptr, indices, ids = torch.ops.torch_ext.csr_sort(row, col, nodes, nodes)

@@ -61,7 +61,7 @@ class AttentionMethods:
         `v[c] + edge[e]`, weighted by the softmax of the row's scores.
 
         Args:
-            q: `[rows, H, D]`.
+            q: `[rows, H, D]` floats, whose dtype `k`, `v` and `edge` share.
             k: `[cols, H, D]`.
             v: `[cols, H, Dv]`.
             scale: `D ** -0.5` unless given.
@@ -73,7 +73,13 @@ class AttentionMethods:
             return_weights: whether to return the `[nnz, H]` weights after dropout too.
 
         Returns:
-            `[rows, H, Dv]`, or that and the weights.
+            `[rows, H, Dv]`, or that and the weights. An empty or wholly masked row gives 0.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> v = torch.tensor([2.0, 4, 8]).view(3, 1, 1)
+            >>> graph.attention(torch.ones(2, 1, 4), torch.ones(3, 1, 4), v).flatten()
+            tensor([4., 5.])
         """
         scoring = Scoring("dot", scale, dropout, "after" if return_weights else None)
         operands = {"q": q, "k": k, "v": v, "bias": bias, "edge": edge}
@@ -96,15 +102,24 @@ class AttentionMethods:
         It weighs `v[c]`.
 
         Args:
-            a_row: `[rows, H]`.
-            a_col: `[cols, H]`.
-            v: `[cols, H, D]`.
+            a_row: `[rows, H]` floats.
+            a_col: `[cols, H]` floats.
+            v: `[cols, H, D]` floats.
             bias: `[nnz, H]`. -inf masks an entry.
             negative_slope: of the leaky ReLU.
-            dropout: as in `attention`, like `generator` and `return_weights`.
+            dropout: the chance that a weight is dropped. Pass 0 when not training.
+            generator: for dropout, as in `attention`.
+            return_weights: whether to return the `[nnz, H]` weights after dropout too.
 
         Returns:
             `[rows, H, D]`, or that and the weights.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> v = torch.tensor([2.0, 4, 8]).view(3, 1, 1)
+            >>> out, weights = graph.gat(torch.ones(2, 1), torch.ones(3, 1), v, return_weights=True)
+            >>> out.flatten(), weights.flatten()
+            (tensor([4., 5.]), tensor([0.5000, 1.0000, 0.5000]))
         """
         scoring = Scoring("gat", negative_slope, dropout, "after" if return_weights else None)
         operands = {"a_row": a_row, "a_col": a_col, "v": v, "bias": bias, "edge": None}
@@ -127,15 +142,23 @@ class AttentionMethods:
         It weighs `x_col[c]`.
 
         Args:
-            x_row: `[rows, H, D]`.
+            x_row: `[rows, H, D]` floats, whose dtype `x_col` and `edge` share.
             x_col: `[cols, H, D]`.
-            att: `[H, D]`.
+            att: `[H, D]` floats.
             edge: `[nnz, H, D]`.
             negative_slope: of the leaky ReLU.
-            dropout: as in `attention`, like `generator` and `return_weights`.
+            dropout: the chance that a weight is dropped. Pass 0 when not training.
+            generator: for dropout, as in `attention`.
+            return_weights: whether to return the `[nnz, H]` weights after dropout too.
 
         Returns:
             `[rows, H, D]`, or that and the weights.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> x_col = torch.tensor([2.0, 4, 8]).view(3, 1, 1)
+            >>> graph.gatv2(torch.zeros(2, 1, 1), x_col, torch.ones(1, 1)).flatten()
+            tensor([4.0000, 7.9852])
         """
         scoring = Scoring("gatv2", negative_slope, dropout, "after" if return_weights else None)
         operands = {"x_row": x_row, "x_col": x_col, "att": att, "bias": None, "edge": edge}

@@ -14,8 +14,18 @@ if TYPE_CHECKING:
 class Block:
     """Sampled edges from some sources to some targets, padded to shapes that never change.
 
-    `targets` and `sources` are node numbers in the whole graph: the real ones, and then zeros. The
-    sources begin with the targets. They are None if the layer reads the features of all nodes.
+    A `NeighborSampler` makes it, and a layer takes it in place of `edge_index`.
+
+    Attributes:
+        targets: the whole graph's node for each row of the layer's output, and then zeros.
+        sources: the same for its input. They begin with the targets, and are None if the layer
+            reads the features of all nodes.
+
+    Examples:
+        >>> graph = CSR.from_coo(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]), (3, 3))
+        >>> (block,) = NeighborSampler(graph, [2], relabel_inputs=True)(torch.tensor([1]))
+        >>> block.targets, block.sources, block.edge_ids
+        (tensor([1]), tensor([1, 2, 0]), tensor([ 1, -1]))
     """
 
     def __init__(
@@ -62,7 +72,17 @@ class Block:
         return torch.where(positions < 0, -1, order[positions].long())
 
     def edge_index(self) -> Tensor:
-        """The real edges in PyG's form, as rows of the input and output. It waits for the GPU."""
+        """The real edges in PyG's form. It waits for the GPU.
+
+        Returns:
+            `[2, edges]`, with each edge's row in the layer's input above its row in the output.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]), (3, 3))
+            >>> (block,) = NeighborSampler(graph, [2], relabel_inputs=True)(torch.tensor([1]))
+            >>> block.edge_index().tolist()
+            [[1], [0]]
+        """
         return self._padded_edges()[:, : int(self._indptr[-1])]
 
     def _padded_edges(self) -> Tensor:

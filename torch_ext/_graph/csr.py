@@ -27,8 +27,14 @@ _NO_TENSOR = (
 class CSR(AttentionMethods, SamplingMethods):
     """The stored cells of a sparse matrix, without values. It never changes.
 
-    Every per-entry tensor that goes in or comes out, and every id, is in the order in which the
-    caller listed the entries. Duplicates are separate entries. docs/csr.md is the reference.
+    Make one with `from_coo`, `from_csr`, `from_torch` or `from_scipy`. Every per-entry tensor that
+    goes in or comes out, and every id, is in the order in which the caller listed the entries.
+    Duplicates are separate entries.
+
+    Examples:
+        >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+        >>> graph
+        CSR(shape=(2, 3), nnz=3, device='cpu', sorted=False)
     """
 
     # Saved files hold this name.
@@ -47,22 +53,78 @@ class CSR(AttentionMethods, SamplingMethods):
 
     @classmethod
     def from_coo(cls, row: Tensor, col: Tensor, shape: Sequence[int]) -> "CSR":
-        """From the cells (row[i], col[i]), int32 or int64, in any order."""
+        """From the cells (row[i], col[i]), in any order. It waits for the GPU.
+
+        Args:
+            row: `[nnz]`, int32 or int64.
+            col: `[nnz]`, int32 or int64.
+            shape: `(rows, cols)`.
+
+        Returns:
+            A pattern on their device, whose entry i is that cell. The ids are copied.
+
+        Raises:
+            IndexError: if an id is out of range, on a GPU too.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.shape, graph.nnz
+            ((2, 3), 3)
+        """
         return cls._from(Listing("coo", row, col, shape), "CSR.from_coo")
 
     @classmethod
     def from_csr(cls, indptr: Tensor, indices: Tensor, shape: Sequence[int]) -> "CSR":
-        """From `rows + 1` offsets into `indices`, whose columns may be in any order."""
+        """From offsets and columns. It waits for the GPU.
+
+        Args:
+            indptr: `[rows + 1]` offsets into `indices`, int32 or int64.
+            indices: `[nnz]` columns, int32 or int64, in any order within a row.
+            shape: `(rows, cols)`.
+
+        Returns:
+            A pattern on their device, whose entries are in the order of `indices`.
+
+        Raises:
+            IndexError: if an offset or a column is out of range, on a GPU too.
+
+        Examples:
+            >>> CSR.from_csr(torch.tensor([0, 1, 3]), torch.tensor([1, 2, 0]), (2, 3)).coo()
+            (tensor([0, 1, 1]), tensor([1, 2, 0]))
+        """
         return cls._from(Listing("csr", indptr, indices, shape), "CSR.from_csr")
 
     @classmethod
     def from_torch(cls, t: Tensor) -> "CSR":
-        """From a sparse COO, CSR or CSC matrix. The entries are in the order of its values."""
+        """From a sparse tensor.
+
+        Args:
+            t: COO, CSR or CSC, with two sparse dimensions and no batch.
+
+        Returns:
+            Its pattern, with the entries in the order of its values, coalesced or not.
+
+        Examples:
+            >>> CSR.from_torch(torch.tensor([[0, 5], [7, 0]]).to_sparse()).coo()
+            (tensor([0, 1]), tensor([1, 0]))
+        """
         return cls._from(formats.of_torch(t), "CSR.from_torch")
 
     @classmethod
     def from_scipy(cls, m: Any) -> "CSR":
-        """From a SciPy sparse matrix or array. The entries are in the order of `m.tocoo().data`."""
+        """From a SciPy sparse matrix or array.
+
+        Args:
+            m: in any format. Its stored zeros are entries too.
+
+        Returns:
+            Its pattern on the CPU, with the entries in the order of `m.tocoo().data`.
+
+        Examples:
+            >>> from scipy import sparse
+            >>> CSR.from_scipy(sparse.csr_array([[0, 5], [7, 0]])).coo()
+            (tensor([0, 1]), tensor([1, 0]))
+        """
         return cls._from(formats.of_scipy(m), "CSR.from_scipy")
 
     @classmethod
@@ -72,6 +134,7 @@ class CSR(AttentionMethods, SamplingMethods):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """`(rows, cols)`."""
         return self._pattern.shape
 
     @property
@@ -81,6 +144,7 @@ class CSR(AttentionMethods, SamplingMethods):
 
     @property
     def device(self) -> torch.device:
+        """Where the pattern is, and so where its methods run."""
         return self._pattern.indptr.device
 
     @property
@@ -90,20 +154,68 @@ class CSR(AttentionMethods, SamplingMethods):
         return CSR(self._pattern.transposed()) if derived is None else derived.transpose.value
 
     def to(self, device: Device, non_blocking: bool = False) -> "CSR":
-        """The same pattern on a device; itself, if it is there."""
+        """Moves the pattern, which `Module.to` does not do for an attribute.
+
+        Args:
+            device: where to. None leaves it where it is.
+            non_blocking: as in `Tensor.to`.
+
+        Returns:
+            A copy on that device, or this pattern if it is there already.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.to("cpu") is graph
+            True
+        """
         device = torch.device(self.device if device is None else device)
         if self._pattern.extent.to(device).device == self.device:
             return self
         return self._moved(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def cuda(self, device: Device = None, non_blocking: bool = False) -> "CSR":
+        """`to` for a GPU.
+
+        Args:
+            device: which GPU. By default, one that is on the CPU goes to the current one.
+            non_blocking: as in `Tensor.to`.
+
+        Returns:
+            A copy on that GPU, or this pattern if it is there already.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph = graph.cuda() if torch.cuda.is_available() else graph
+            >>> graph.degree().tolist()
+            [1, 2]
+        """
         return self.to(self._pattern.extent.cuda(device).device, non_blocking)
 
     def cpu(self) -> "CSR":
+        """`to("cpu")`.
+
+        Returns:
+            A copy on the CPU, or this pattern if it is there already.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.cpu().device
+            device(type='cpu')
+        """
         return self.to("cpu")
 
     def pin_memory(self) -> "CSR":
-        """The same pattern in pinned host memory, which a GPU samples without copying it."""
+        """Puts the pattern in pinned host memory, which a GPU samples without copying it.
+
+        Returns:
+            A pinned copy, or this pattern if it is pinned. Its device is still the CPU.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph = graph.pin_memory() if torch.cuda.is_available() else graph
+            >>> graph.device
+            device(type='cpu')
+        """
         return self if self._pattern.indptr.is_pinned() else self._moved(Tensor.pin_memory)
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> "CSR":
@@ -115,35 +227,101 @@ class CSR(AttentionMethods, SamplingMethods):
     def to_torch(
         self, values: Tensor | None = None, layout: torch.layout = torch.sparse_csr
     ) -> Tensor:
-        """A sparse tensor of these values, or of ones. Duplicates add up."""
+        """A sparse tensor with this pattern.
+
+        Args:
+            values: `[nnz, ...]`. By default ones.
+            layout: `torch.sparse_coo`, `torch.sparse_csr` or `torch.sparse_csc`.
+
+        Returns:
+            A coalesced tensor. Duplicates add up, so its values have an order of their own.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.to_torch(torch.tensor([7, 8, 9]), torch.sparse_coo).to_dense()
+            tensor([[0, 8, 0],
+                    [9, 0, 7]])
+        """
         values = torch.ones(self.nnz, device=self.device) if values is None else values
         self._require_rows("to_torch", "values", values, self.nnz, "entries")
         return formats.to_torch(self._pattern, values, layout)
 
     def to_scipy(self, values: Tensor | None = None) -> Any:
-        """A SciPy `csr_array` of these values, or of ones. Duplicates add up."""
+        """A SciPy matrix with this pattern.
+
+        Args:
+            values: `[nnz]`, on any device. By default ones.
+
+        Returns:
+            A `csr_array`, in which duplicates add up.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.to_scipy(torch.tensor([7, 8, 9])).toarray()
+            array([[0, 8, 0],
+                   [9, 0, 7]])
+        """
         values = torch.ones(self.nnz) if values is None else values
         self._require_rows("to_scipy", "values", values, self.nnz, "entries")
         return formats.to_scipy(self._pattern, values)
 
     def degree(self) -> Tensor:
-        """The number of entries in each row, as int64. For the columns, use `csr.T.degree()`."""
+        """The number of entries in each row. For the columns, use `graph.T.degree()`.
+
+        Returns:
+            `[rows]` int64. Duplicates each count.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.degree()
+            tensor([1, 2])
+        """
         return self._pattern.indptr.diff().long()
 
     def select_rows(self, rows: Tensor) -> tuple["CSR", Tensor]:
-        """(csr, ids): the pattern of just these rows, and each of its entries' id in this one."""
+        """The pattern of just some rows. It waits for the GPU.
+
+        Args:
+            rows: 1-D, int32 or int64. They may repeat.
+
+        Returns:
+            `(csr, ids)`. Row i of `csr` is row `rows[i]` of this pattern, and `ids` has each of its
+            entries' id in this one.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> part, ids = graph.select_rows(torch.tensor([1]))
+            >>> part.coo(), ids
+            ((tensor([0, 0]), tensor([0, 2])), tensor([2, 0]))
+        """
         csr = self._read_from(rows)
         indptr, indices, ids = ops._select_rows.default(*csr._pattern[:3], csr.shape[1], rows)
         return CSR(Pattern.of((indptr, indices, None), csr.shape[1]))._with_caches(), ids
 
     def coo(self) -> tuple[Tensor, Tensor]:
-        """(row, col) of each entry, as int64."""
+        """The entries' cells, in the order in which they were listed.
+
+        Returns:
+            `(row, col)`, each `[nnz]` int64.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.coo()
+            (tensor([1, 0, 1]), tensor([2, 1, 0]))
+        """
         return self._pattern.coo()
 
     def sorted(self) -> tuple["CSR", Tensor]:
-        """(csr, order): the entries listed as they are stored, which is the fastest form.
+        """Lists the entries as they are stored, by row and then column, which is the fastest form.
 
-        `values[order]` are the values for the new pattern.
+        Returns:
+            `(csr, order)`. `values[order]` are the values for the new pattern.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> in_order, order = graph.sorted()
+            >>> in_order.coo(), order
+            ((tensor([0, 1, 1]), tensor([1, 0, 2])), tensor([1, 2, 0]))
         """
         order = self._pattern.order
         if order is None:
@@ -154,7 +332,17 @@ class CSR(AttentionMethods, SamplingMethods):
         return csr, order.to(torch.long, copy=True)
 
     def with_hash_index(self) -> "CSR":
-        """The same pattern with 24 more bytes an entry, for lookups in constant time."""
+        """Adds an index that answers nearly every lookup from one memory access.
+
+        Returns:
+            The same pattern with 24 more bytes an entry, or this one if it has the index. Its `T`
+            needs an index of its own.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.with_hash_index().find(torch.tensor([1, 0]), torch.tensor([0, 0]))
+            tensor([ 2, -1])
+        """
         if self._hash_index is not None:
             return self
         if _compat.is_traced(*self._pattern):
@@ -165,17 +353,59 @@ class CSR(AttentionMethods, SamplingMethods):
         return csr
 
     def find(self, rows: Tensor, cols: Tensor) -> Tensor:
-        """The id of the first listed entry at each (row, col), or -1. The two broadcast."""
+        """The id of the entry at each (row, col).
+
+        Args:
+            rows: int32 or int64, of any shape. One out of range is an error.
+            cols: int32 or int64, which broadcast with `rows`. One out of range is a miss.
+
+        Returns:
+            int64 ids in the broadcast shape, and -1 for a miss. Of duplicates, the first listed.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.find(torch.tensor([1]), torch.tensor([0, 1, 2]))
+            tensor([ 2, -1,  0])
+        """
         indptr, indices, order, _ = self._pattern
         return csr_find(indptr, indices, rows, cols, order, **self._search_hints)
 
     def contains(self, rows: Tensor, cols: Tensor) -> Tensor:
-        """Whether each (row, col) is stored."""
+        """Whether each (row, col) is stored.
+
+        Args:
+            rows: int32 or int64, of any shape. One out of range is an error.
+            cols: int32 or int64, which broadcast with `rows`. One out of range is a miss.
+
+        Returns:
+            Bools in the broadcast shape.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.contains(torch.tensor([0, 0]), torch.tensor([1, 2]))
+            tensor([ True, False])
+        """
         indptr, indices, _, _ = self._pattern
         return csr_find(indptr, indices, rows, cols, **self._search_hints) >= 0
 
     def lookup(self, values: Tensor, rows: Tensor, cols: Tensor, fill_value: float = 0) -> Tensor:
-        """`values[find(rows, cols)]`, with `fill_value` where that is -1. Differentiable."""
+        """The value at each (row, col).
+
+        Args:
+            values: `[nnz, ...]`, of any real dtype or bool. Its gradient has the same bits on every
+                run, on every device.
+            rows: as in `find`.
+            cols: as in `find`.
+            fill_value: the value of a cell that is not stored.
+
+        Returns:
+            `values[find(rows, cols)]`, with `fill_value` for each miss.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.lookup(torch.tensor([7, 8, 9]), torch.tensor([1]), torch.tensor([0, 1, 2]))
+            tensor([9, 0, 7])
+        """
         self._require_rows("lookup", "values", values, self.nnz, "entries")
         indptr, indices, order, _ = self._pattern
         return csr_lookup(
@@ -195,11 +425,25 @@ class CSR(AttentionMethods, SamplingMethods):
         combine: Literal["mul", "add"] = "mul",
         activation: Literal["relu"] | None = None,
     ) -> Tensor:
-        """`out[r] = reduce(values[e] * x[c])` over the entries e = (r, c). An empty row gives 0.
+        """`out[r] = reduce(values[e] * x[c])` over the entries e = (r, c).
 
-        `x` is `[cols, F]`, or `[cols, H, F]` with `values` of `[nnz, H]`. `values` may also have a
-        whole row of features for each entry. `combine="add"` adds them in place of multiplying,
-        and `activation` is applied to each entry's term.
+        Args:
+            x: `[cols, F]` or `[cols, H, F]` floats.
+            values: `[nnz]`, `[nnz, H]`, or a whole row of features for each entry. Without them, a
+                term is `x[c]`.
+            reduce: "sum", "mean", "max" or "min". Of tied extremes, the entry listed first takes
+                the gradient.
+            combine: "add" adds `values[e]` in place of multiplying by it.
+            activation: "relu" is applied to each entry's term.
+
+        Returns:
+            `[rows, F]` or `[rows, H, F]`. An empty row gives 0.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> x = torch.tensor([[1.0], [10], [100]])
+            >>> graph.spmm(x, torch.tensor([2.0, 3, 4])).tolist()
+            [[30.0], [204.0]]
         """
         self._require_rows("spmm", "x", x, self.shape[1], "columns")
         own, transpose = self._pattern[:3], self._transpose_for(x)
@@ -212,13 +456,39 @@ class CSR(AttentionMethods, SamplingMethods):
         return out
 
     def sddmm(self, a: Tensor, b: Tensor, op: Literal["dot", "add"] = "dot") -> Tensor:
-        """For each entry (r, c), `a[r] . b[c]` over the last dimension, or `a[r] + b[c]`."""
+        """For each entry (r, c), the dot product or the sum of `a[r]` and `b[c]`.
+
+        Args:
+            a: `[rows, ..., F]` floats.
+            b: `[cols, ..., F]`, with the dtype and trailing shape of `a`.
+            op: "dot", over the last dimension, or "add".
+
+        Returns:
+            `[nnz, ...]` for "dot", and `[nnz, ..., F]` for "add".
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.sddmm(torch.tensor([[2.0], [3]]), torch.tensor([[1.0], [10], [100]]))
+            tensor([300.,  20.,   3.])
+        """
         self._require_rows("sddmm", "b", b, self.shape[1], "columns")
         out: Tensor = ops.csr_sddmm.default(*self._pattern[:3], a, b, op, *self._transpose_for(b))
         return out
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """The softmax over each row's entries, for each trailing position."""
+        """The softmax over each row's entries, for each trailing position.
+
+        Args:
+            scores: `[nnz, ...]` floats.
+
+        Returns:
+            Weights in the shape of `scores`. A row of only -inf gives 0.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.softmax(torch.zeros(3))
+            tensor([0.5000, 1.0000, 0.5000])
+        """
         self._require_rows("softmax", "scores", scores, self.nnz, "entries")
         return segment_softmax(scores, self._pattern.indptr, edge_ids=self._pattern.order)
 

@@ -24,9 +24,19 @@ def seen_from(device: torch.device, tensor: Tensor) -> Tensor:
 class HostFeatures:
     """A table of features that is too large for the GPU. `features[ids]` gives its rows there.
 
-    The table is copied into pinned host memory unless it is there already, and must not change
-    afterwards. The `cache_rows` rows with the highest `usage`, which has a number for each row,
-    are also kept on the device. Without `usage` they are the first rows.
+    Args:
+        table: `[rows, ...]`, dense and on the CPU. For a GPU it is copied into pinned memory unless
+            it is there already. It must not change afterwards, nor require grad.
+        device: where the rows are wanted.
+        cache_rows: how many rows to keep on that device as well. Row 0 always is.
+        usage: `[rows]` numbers, of which the highest pick the rows to keep. Without it, they are
+            the first rows.
+
+    Examples:
+        >>> device = "cuda" if torch.cuda.is_available() else "cpu"
+        >>> features = HostFeatures(torch.zeros(1000, 16), device, cache_rows=100)
+        >>> len(features), features.shape
+        (1000, torch.Size([1000, 16]))
     """
 
     def __init__(
@@ -67,6 +77,19 @@ class HostFeatures:
             self._cache = self._table.index_select(0, cached)
 
     def __getitem__(self, ids: Tensor) -> Tensor:
+        """Reads rows of the table, without waiting for the GPU.
+
+        Args:
+            ids: int32 or int64, of any shape, on `device`.
+
+        Returns:
+            `table[ids]`, on `device`.
+
+        Examples:
+            >>> features = HostFeatures(torch.tensor([[1, 2], [3, 4]]), "cpu")
+            >>> features[torch.tensor([1, 1, 0])].tolist()
+            [[3, 4], [3, 4], [1, 2]]
+        """
         if not isinstance(ids, Tensor):
             raise TypeError(f"torch_ext.HostFeatures takes a tensor of ids, got {ids!r}")
         rows: Tensor = ops._read_rows.default(self._table, ids.flatten(), self._cache, self._places)

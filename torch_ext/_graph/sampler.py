@@ -36,11 +36,22 @@ def _weights_seen_from_gpu(weights: Tensor) -> Tensor:
 
 
 class NeighborSampler:
-    """Called with seeds, it gives a Block for each layer, the first layer's first.
+    """Samples a `Block` for each layer of a model, without waiting for the GPU.
 
-    The rows of `graph` are the targets. The seeds draw `fanouts[0]` neighbours each, then they and
-    those draw `fanouts[1]`, and so on. The first layer reads the features of all nodes, or with
-    `relabel_inputs` only those of `blocks[0].sources`.
+    Args:
+        graph: square, with the targets as its rows. It may be in pinned memory.
+        fanouts: the seeds draw `fanouts[0]` neighbours each, then they and those draw `fanouts[1]`,
+            and so on. Each is 0 or more.
+        replace: whether a neighbour may be drawn again.
+        weights: `[nnz]`, finite and not negative, to which an edge's chance is in proportion.
+        relabel_inputs: whether the first layer reads only the features of `blocks[0].sources`, and
+            not those of all nodes.
+
+    Examples:
+        >>> graph = CSR.from_coo(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]), (3, 3))
+        >>> blocks = NeighborSampler(graph, [1, 1], relabel_inputs=True)(torch.tensor([0]))
+        >>> blocks[0].sources  # the last is padding
+        tensor([0, 1, 2, 0])
     """
 
     def __init__(
@@ -75,6 +86,21 @@ class NeighborSampler:
                 self._host_weights = Lazy(view, torch.device("cpu"))
 
     def __call__(self, seeds: Tensor, *, generator: torch.Generator | None = None) -> list[Block]:
+        """Draws a fresh sample around the seeds.
+
+        Args:
+            seeds: 1-D, int32 or int64, the nodes that the last layer gives a row for.
+            generator: on the device of `seeds`. Not for compiled code.
+
+        Returns:
+            A block for each layer, the first layer's first. Their shapes depend on the number of
+            seeds, and not on what was drawn.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]), (3, 3))
+            >>> [block.shape for block in NeighborSampler(graph, [1, 1])(torch.tensor([0]))]
+            [(2, 3), (1, 2)]
+        """
         graph, weights = self.graph._read_from(seeds), self._weights
         if seeds.is_cuda and self._host_weights is not None:
             weights = self._host_weights.value

@@ -24,10 +24,24 @@ class SamplingMethods:
         weights: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """(cols, ids), each `[len(rows), k]`: up to `k` entries of each row, and then -1.
+        """Draws up to `k` entries of each given row, without waiting for the GPU.
 
-        A row of -1 gives only that padding. With `weights`, one for each entry, an entry is drawn
-        in proportion to its weight, and never if that is 0.
+        Args:
+            rows: 1-D, int32 or int64. A row of -1 gives only padding.
+            k: how many to draw from each.
+            replace: whether an entry may be drawn again.
+            weights: `[nnz]` floats, finite and not negative. An entry is drawn in proportion to its
+                weight, and never if that is 0.
+            generator: on the device of `rows`. Not for compiled code.
+
+        Returns:
+            `(cols, ids)`, each `[len(rows), k]` int64. A row has the columns or ids of its draws,
+            and then -1.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.sample_neighbors(torch.tensor([0]), 2)
+            (tensor([[ 1, -1]]), tensor([[ 1, -1]]))
         """
         csr = self._read_from(rows)
         seed = draw_seed(2, csr.device, generator)
@@ -45,7 +59,24 @@ class SamplingMethods:
         q: float = 1,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """`[len(starts), length + 1]` node2vec walks from row to column."""
+        """node2vec walks from row to column of a square pattern, without waiting for the GPU.
+
+        Args:
+            starts: 1-D, int32 or int64, the first node of each walk.
+            length: the number of steps.
+            p: a step back to the previous node has the weight `1 / p`.
+            q: a step to another node, for which the previous has no entry, has the weight `1 / q`.
+                All other steps have 1.
+            generator: on the device of `starts`. Not for compiled code.
+
+        Returns:
+            `[len(starts), length + 1]` int64 nodes. A walk stays at a dead end.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]), (3, 3))
+            >>> graph.random_walk(torch.tensor([0]), 4)
+            tensor([[0, 1, 2, 0, 1]])
+        """
         csr = self._read_from(starts)
         require_square(csr, "CSR.random_walk")
         seed = draw_seed(2, csr.device, generator)
@@ -63,9 +94,26 @@ class SamplingMethods:
         generator: torch.Generator | None = None,
         undirected: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """(row, col) of exactly `count` absent cells, drawn uniformly, as int64.
+        """Draws cells that are not stored, uniformly.
 
-        With `undirected`, each is a pair with `row <= col` that is stored in neither direction.
+        Args:
+            count: how many. The result has exactly that many.
+            replace: whether a cell may be drawn again.
+            exclude_diagonal: whether to avoid `row == col` too.
+            generator: on the device of the pattern. Not for compiled code.
+            undirected: whether to draw only pairs with `row <= col` that a square pattern stores in
+                neither direction.
+
+        Returns:
+            `(row, col)`, each `[count]` int64.
+
+        Raises:
+            RuntimeError: if there are too few such cells.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([0]), torch.tensor([1]), (2, 2))
+            >>> graph.sample_negatives(3, exclude_diagonal=True)
+            (tensor([1, 1, 1]), tensor([0, 0, 0]))
         """
         csr, count = cast("CSR", self), plain_number(count)
         rows, cols = csr.shape
@@ -98,9 +146,24 @@ class SamplingMethods:
         generator: torch.Generator | None = None,
         col_range: tuple[int, int] | None = None,
     ) -> Tensor:
-        """`[*rows.shape, k]` absent columns of the given rows, each drawn uniformly, as int64.
+        """Draws columns that the given rows do not store, uniformly and with replacement.
 
-        With `col_range=(begin, end)`, they are from `begin` up to but not including `end`.
+        Args:
+            rows: int32 or int64, of any shape.
+            k: how many to draw for each.
+            generator: on the device of the pattern. Not for compiled code.
+            col_range: `(begin, end)`, to draw only from `range(begin, end)`.
+
+        Returns:
+            `[*rows.shape, k]` int64.
+
+        Raises:
+            IndexError: if a row has no such column. On a GPU that is a device assert.
+
+        Examples:
+            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
+            >>> graph.sample_negative_cols(torch.tensor([1]), 3)
+            tensor([[1, 1, 1]])
         """
         csr = cast("CSR", self)
         seed = draw_seed(2, csr.device, generator)

@@ -18,6 +18,8 @@ def neighbor_list(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Every ordered pair of points, and periodic image, that is closer than the cutoff.
 
+    A point is not paired with itself at shift 0.
+
     Args:
         pos: `[n, 3]`. Points may lie outside their cell.
         cutoff: a pair has `(pos[col] - pos[row] + shift @ cell).norm() < cutoff`.
@@ -30,6 +32,12 @@ def neighbor_list(
     Returns:
         `(row, col, shift, count)`. `row` ascends, and `shift` is int32. `count` is the number of
         pairs that exist, even past the capacity.
+
+    Examples:
+        >>> pos = torch.tensor([[0.25, 0, 0], [3.75, 0, 0]])
+        >>> row, col, shift, count = neighbor_list(pos, 1.0, cell=4 * torch.eye(3))
+        >>> row, col, shift.tolist()
+        (tensor([0, 1]), tensor([1, 0]), [[-1, 0, 0], [1, 0, 0]])
     """
     if isinstance(pbc, Tensor):
         pbc = pbc.expand(3) if pbc.dim() == 0 else pbc

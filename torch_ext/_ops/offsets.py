@@ -10,10 +10,40 @@ _ptr_to_index: Callable[..., Tensor] = ops.ptr_to_index.default
 
 
 def index_to_ptr(index: Tensor, num_rows: int) -> Tensor:
-    """The `num_rows + 1` offsets at which the rows start in ascending row ids, in their dtype."""
+    """Turns ascending row ids into the offsets at which the rows start.
+
+    Args:
+        index: 1-D, int32 or int64, ascending.
+        num_rows: more than the largest id.
+
+    Returns:
+        `[num_rows + 1]`, in the dtype of `index`. The last is the number of ids.
+
+    Raises:
+        IndexError: if the ids descend or are out of range. On a GPU that is a device assert.
+
+    Examples:
+        >>> index_to_ptr(torch.tensor([0, 0, 2]), 4)
+        tensor([0, 2, 2, 3, 3])
+    """
     return _index_to_ptr(index, plain_number(num_rows))
 
 
 def ptr_to_index(indptr: Tensor, size: int) -> Tensor:
-    """The row of each of `size` entries, in the dtype of `indptr`. An entry in no row gives 0."""
+    """Turns offsets into the row of each entry.
+
+    Args:
+        indptr: `[rows + 1]`, int32 or int64, ascending.
+        size: the number of entries.
+
+    Returns:
+        `[size]`, in the dtype of `indptr`. An entry in no row gives 0.
+
+    Raises:
+        IndexError: if the offsets descend or pass `size`. On a GPU that is a device assert.
+
+    Examples:
+        >>> ptr_to_index(torch.tensor([0, 2, 2, 3]), 3)
+        tensor([0, 0, 2])
+    """
     return _ptr_to_index(indptr, plain_number(size))

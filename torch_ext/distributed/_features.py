@@ -24,6 +24,10 @@ class ShardedFeatures:
         owner: the rank of each id, the same on every rank. By default, rank 0 has the first rows,
             rank 1 the next, and so on.
         group: a process group. By default, all ranks.
+
+    Examples:
+        >>> ShardedFeatures(torch.zeros(100, 16)).shape  # of all ranks' rows together
+        torch.Size([100, 16])
     """
 
     def __init__(self, rows: Tensor, *, owner: Tensor | None = None, group: Any = None) -> None:
@@ -49,6 +53,22 @@ class ShardedFeatures:
 
     @outside_compiled_code
     def __getitem__(self, ids: Tensor) -> Tensor:
+        """Fetches rows from their owners. It waits for the GPU.
+
+        Args:
+            ids: int32 or int64, of any shape. Each rank passes its own, which may be none.
+
+        Returns:
+            Those rows of the whole table, on the device of `rows`.
+
+        Raises:
+            IndexError: on every rank, if one has an id out of range.
+
+        Examples:
+            >>> ShardedFeatures(torch.tensor([[1, 2], [3, 4]]))[torch.tensor([1, 1, 0])].tolist()
+            [[3, 4], [3, 4], [1, 2]]
+        """
+
         def describe() -> str:
             check_ids("ids", ids, len(self), "rows")
             return f"table {self._number}, {form_of(self._rows)}"

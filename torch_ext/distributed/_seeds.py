@@ -17,12 +17,16 @@ class SeedBatches:
     empty only if there are too few seeds for each to have one. Every rank starts an epoch together.
 
     Args:
-        seeds: 1-D, and all of them, the same on every rank.
+        seeds: 1-D, int32 or int64, and all of them, the same on every rank.
         batch_size: of one rank.
         shuffle: in a new order for each epoch, which follows the first rank's random numbers.
         drop_last: whether to leave some seeds out, so that every batch is full.
         generator: for the shuffle, on the CPU.
         group: a process group. By default, all ranks.
+
+    Examples:
+        >>> list(SeedBatches(torch.arange(5), 4))
+        [tensor([0, 1, 2]), tensor([3, 4])]
     """
 
     def __init__(

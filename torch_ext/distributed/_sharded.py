@@ -38,9 +38,16 @@ class _Delivery:
 class ShardedCSR(AttentionMethods):
     """A graph of which each rank holds the rows of the nodes that it owns.
 
-    Its methods are those of `CSR`, and every rank of the group calls each of them together. A
-    tensor of nodes has a row for each of `nodes`. A per-entry tensor has one for each entry that
-    this rank passed to `from_coo`, in that order.
+    Make one with `from_coo`. Every rank of the group calls each method together. A tensor of nodes
+    has a row for each of `nodes`. A per-entry tensor has one for each entry that this rank passed
+    to `from_coo`, in that order. With such tensors, `attention`, `gat` and `gatv2` are those of
+    `CSR`.
+
+    Examples:
+        >>> graph = ShardedCSR.from_coo(torch.tensor([1, 1]), torch.tensor([0, 2]), (3, 3))
+        >>> x = torch.tensor([2.0, 4, 8])[graph.nodes].view(-1, 1, 1)
+        >>> graph.attention(torch.zeros_like(x), x, x).flatten()
+        tensor([0., 5., 0.])
     """
 
     def __init__(
@@ -75,6 +82,14 @@ class ShardedCSR(AttentionMethods):
             owner: the rank of each node, the same on every rank. By default each rank gets a range
                 of nodes, with an equal share of nodes plus entries.
             group: a process group. By default, all ranks.
+
+        Returns:
+            This rank's part, on the device of `row`.
+
+        Examples:
+            >>> graph = ShardedCSR.from_coo(torch.tensor([1, 1]), torch.tensor([0, 2]), (3, 3))
+            >>> graph.nodes
+            tensor([0, 1, 2])
         """
         team = Team(group)
         team.agree("ShardedCSR.from_coo", lambda: _describe_share(team, row, col, shape, owner))
@@ -98,7 +113,7 @@ class ShardedCSR(AttentionMethods):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the whole graph."""
+        """`(nodes, nodes)`, of the whole graph."""
         return self._count, self._count
 
     @property
@@ -113,17 +128,37 @@ class ShardedCSR(AttentionMethods):
 
     @property
     def device(self) -> torch.device:
+        """Where this rank's part is, and where its operands must be."""
         return self._nodes.device
 
     def degree(self) -> Tensor:
-        """The number of entries in the row of each of `nodes`. A rank may call it alone."""
+        """The number of entries in the row of each of `nodes`. A rank may call it alone.
+
+        Returns:
+            `[len(nodes)]` int64, whichever ranks listed the entries.
+
+        Examples:
+            >>> graph = ShardedCSR.from_coo(torch.tensor([1, 1]), torch.tensor([0, 2]), (3, 3))
+            >>> graph.degree()
+            tensor([0, 2, 0])
+        """
         return self._held.degree()
 
     @outside_compiled_code
     def at_owners(self, *per_entry: Tensor) -> tuple[Any, ...]:
-        """`(graph, *tensors)`, as if each entry had been listed by the rank that owns its row.
+        """Sends per-entry tensors to their rows' owners once, so they need not travel in each call.
 
-        Per-entry tensors of that graph need not travel in each call.
+        Args:
+            *per_entry: tensors with `nnz` rows each.
+
+        Returns:
+            `(graph, *tensors)`, as if each entry had been listed by the rank that owns its row.
+
+        Examples:
+            >>> graph = ShardedCSR.from_coo(torch.tensor([1, 1]), torch.tensor([0, 2]), (3, 3))
+            >>> graph, weights = graph.at_owners(torch.tensor([2.0, 3]))
+            >>> graph.spmm(torch.ones(3, 1), weights).flatten()
+            tensor([0., 5., 0.])
         """
         named: Named = {f"tensor {i}": tensor for i, tensor in enumerate(per_entry)}
         self._agree("ShardedCSR.at_owners", {}, named)
@@ -140,7 +175,23 @@ class ShardedCSR(AttentionMethods):
         combine: Literal["mul", "add"] = "mul",
         activation: Literal["relu"] | None = None,
     ) -> Tensor:
-        """As `CSR.spmm`, from and to this rank's rows."""
+        """As `CSR.spmm`, from and to this rank's rows.
+
+        Args:
+            x: floats, with a row for each of `nodes`.
+            values: has a row for each of this rank's `nnz` entries.
+            reduce: "sum", "mean", "max" or "min".
+            combine: "mul" or "add", for `values[e]` and `x[c]`.
+            activation: "relu" is applied to each entry's term.
+
+        Returns:
+            A row for each of `nodes`, in the shape of `x`.
+
+        Examples:
+            >>> graph = ShardedCSR.from_coo(torch.tensor([1, 1]), torch.tensor([0, 2]), (3, 3))
+            >>> graph.spmm(torch.tensor([[1.0], [10], [100]])).flatten()
+            tensor([  0., 101.,   0.])
+        """
         self._agree("ShardedCSR.spmm", {"x": x}, {"values": values}, (reduce, combine, activation))
         values = self._owned(values)
         return self._held.spmm(x, values, reduce, combine=combine, activation=activation)

@@ -91,7 +91,7 @@ def _take_over(module: torch.nn.Module, base: type, name: str, function: Any) ->
 def accelerate(model: Model) -> Model:
     """Makes a model's message passing faster and repeatable, in place.
 
-    The layers that torch_ext has become its fused ones. Any other MessagePassing layer, and PyG's
+    A layer that torch_ext can fuse becomes its fused one. Any other MessagePassing layer, and PyG's
     aggregation modules, use its gather and scatter. Each call of the model is one `reuse_graphs`.
     `report` shows what each layer did.
 
@@ -100,6 +100,12 @@ def accelerate(model: Model) -> Model:
 
     Returns:
         The same model, with the same parameters and `state_dict` keys.
+
+    Examples:
+        >>> from torch_geometric.nn import GCN
+        >>> model = accelerate(GCN(4, 8, num_layers=2))
+        >>> type(model.convs[0])
+        <class 'torch_ext.pyg.conv.gcn.GCNConv'>
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"accelerate takes a torch.nn.Module, got {type(model).__name__}")

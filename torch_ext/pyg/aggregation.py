@@ -9,7 +9,17 @@ from torch_ext.pyg.functions import reduce_for
 
 
 class Aggregation(Unscriptable, nn.Aggregation):  # type: ignore[misc]
-    """A deterministic sum, mean, max or min, for the `aggr` of any layer."""
+    """A deterministic sum, mean, max or min, for the `aggr` of any layer.
+
+    It is called as PyG's aggregation modules are.
+
+    Args:
+        reduce: "sum" or "add", "mean", "max" or "min".
+
+    Examples:
+        >>> Aggregation("max")(torch.tensor([[1.0], [2], [4]]), torch.tensor([1, 0, 1])).tolist()
+        [[2.0], [4.0]]
+    """
 
     # Saved files hold this name.
     __module__ = "torch_ext.pyg"

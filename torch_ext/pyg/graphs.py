@@ -19,7 +19,16 @@ from torch_ext.pyg.functions import is_for_another_runtime, plain
 def to_csr(edge_index: Tensor, size: int | tuple[int, int]) -> CSR:
     """A graph to pass in place of `edge_index`, which the layers then sort only once.
 
-    `size` is the number of nodes, or PyG's (sources, targets). The targets become the rows.
+    Args:
+        edge_index: `[2, edges]`, int32 or int64, with the sources in row 0.
+        size: the number of nodes, or `(sources, targets)`.
+
+    Returns:
+        A pattern whose rows are the targets, and whose entries are in the order of the edges.
+
+    Examples:
+        >>> to_csr(torch.tensor([[0, 1], [2, 2]]), 3).degree()
+        tensor([0, 0, 2])
     """
     sources, targets = size if isinstance(size, tuple | list) else (size, size)
     source, target = _ends(edge_index)

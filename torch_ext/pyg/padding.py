@@ -48,7 +48,7 @@ def pad(batch: Any, num_nodes: int, num_edges: int) -> Any:
     """Adds one spare graph to a batch, so that it has these many nodes and edges.
 
     The spare edges are self loops of the spare nodes, and all spare features are 0. No message
-    reaches a real node from them, but a batch norm counts the spare nodes: see docs/pyg.md.
+    reaches a real node from them, but a batch norm counts the spare nodes in its statistics.
 
     Args:
         batch: a Batch of Data objects, which is left as it is.
@@ -57,6 +57,13 @@ def pad(batch: Any, num_nodes: int, num_edges: int) -> Any:
 
     Returns:
         A new Batch with `node_mask`, `edge_mask` and `graph_mask`, which are true for what is real.
+
+    Examples:
+        >>> from torch_geometric.data import Batch, Data
+        >>> data = Data(x=torch.ones(2, 4), edge_index=torch.tensor([[0], [1]]))
+        >>> padded = pad(Batch.from_data_list([data]), 3, 2)
+        >>> padded.edge_index.tolist(), padded.node_mask
+        ([[0, 2], [1, 2]], tensor([ True,  True, False]))
     """
     if not isinstance(batch, Batch) or not isinstance(batch, Data) or "edge_index" not in batch:
         raise TypeError("pad takes a Batch of Data objects that have an edge_index")

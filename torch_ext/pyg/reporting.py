@@ -37,8 +37,20 @@ def _path_and_reason(module: Any) -> tuple[str, str]:
 
 
 def report(model: torch.nn.Module) -> str:
-    """A table of the model's layers: the path that each one's last call took, and why if it is not
-    fused. Calls in compiled code leave no record.
+    """The path that each layer's last call took, and why if it was not fused.
+
+    Args:
+        model: any module, after a call. Calls in compiled code leave no record.
+
+    Returns:
+        A table to print, with a line for each layer, and for each aggregation module outside one.
+
+    Examples:
+        >>> layer = SAGEConv(4, 8)
+        >>> out = layer(torch.ones(3, 4), torch.tensor([[0, 1], [2, 2]]))
+        >>> print(report(layer))
+        layer        class     path   why
+        (the model)  SAGEConv  fused
     """
     layers = [module for module in model.modules() if isinstance(module, nn.MessagePassing)]
     inside = {

@@ -12,6 +12,18 @@ _METHODS = own_methods(nn.APPNP)
 
 
 class APPNP(CachingLayer, nn.APPNP):  # type: ignore[misc]
+    """PyG's `APPNP`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`. An `aggr` other than a sum falls back to PyG. Its dropout drops
+    other edges than PyG's for the same seed.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> x = torch.tensor([[1.0], [2], [4]])
+        >>> APPNP(K=1, alpha=0.5, normalize=False)(x, graph).flatten()
+        tensor([0.5000, 1.0000, 3.5000])
+    """
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         drops = self.training and self.dropout > 0
         matrix = self._adjacency(_METHODS, x, edge_index, edge_weight, with_weights=drops)

@@ -18,6 +18,19 @@ _METHODS = own_methods(nn.GATConv)
 
 
 class GATConv(FusedLayer, nn.GATConv):  # type: ignore[misc]
+    """PyG's `GATConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. Edge features, dropout and returned
+    weights are fused too. Its dropout drops other edges than PyG's for the same seed.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> layer = GATConv(4, 8, add_self_loops=False)
+        >>> out, (edges, weights) = layer(torch.ones(3, 4), graph, return_attention_weights=True)
+        >>> out.shape, weights.tolist()
+        (torch.Size([3, 8]), [[0.5], [0.5]])
+    """
+
     _takes_blocks = True
 
     def forward(

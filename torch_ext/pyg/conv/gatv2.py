@@ -13,6 +13,17 @@ _METHODS = own_methods(nn.GATv2Conv)
 
 
 class GATv2Conv(FusedLayer, nn.GATv2Conv):  # type: ignore[misc]
+    """PyG's `GATv2Conv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. Only `edge_attr` makes a row of
+    features for each edge. Its dropout drops other edges than PyG's for the same seed.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> GATv2Conv(4, 8, heads=2)(torch.ones(3, 4), graph).shape
+        torch.Size([3, 16])
+    """
+
     _takes_blocks = True
 
     def forward(

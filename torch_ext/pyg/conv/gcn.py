@@ -17,6 +17,19 @@ _METHODS = own_methods(nn.GCNConv)
 
 
 class GCNConv(CachingLayer, nn.GCNConv):  # type: ignore[misc]
+    """PyG's `GCNConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. With the last two it ignores
+    `cached`. With a `Block` it normalises by the whole graph's degrees, and takes `edge_weight`
+    only with `normalize=False`. Of a node's repeated self loops, the last one's weight counts, and
+    only that gets a gradient.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> GCNConv(4, 8)(torch.ones(3, 4), graph).shape
+        torch.Size([3, 8])
+    """
+
     _takes_blocks = True
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:

@@ -11,6 +11,17 @@ _METHODS = own_methods(nn.GCN2Conv)
 
 
 class GCN2Conv(CachingLayer, nn.GCN2Conv):  # type: ignore[misc]
+    """PyG's `GCN2Conv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`. An `aggr` other than a sum falls back to PyG.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> x = torch.ones(3, 4)
+        >>> GCN2Conv(4, alpha=0.1)(x, x, graph).shape
+        torch.Size([3, 4])
+    """
+
     def forward(
         self, x: Tensor, x_0: Tensor, edge_index: Any, edge_weight: Tensor | None = None
     ) -> Tensor:

@@ -24,6 +24,17 @@ def plus_own_rows(neighbours: Tensor, eps: Any, target: Tensor | None) -> Tensor
 
 
 class GINConv(FusedLayer, nn.GINConv):  # type: ignore[misc]
+    """PyG's `GINConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> x = torch.tensor([[1.0], [2], [4]])
+        >>> GINConv(torch.nn.Identity())(x, graph).flatten()
+        tensor([1., 2., 7.])
+    """
+
     _takes_blocks = True
 
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:

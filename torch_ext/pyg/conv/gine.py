@@ -25,6 +25,19 @@ _METHODS = own_methods(nn.GINEConv)
 
 
 class GINEConv(FusedLayer, nn.GINEConv):  # type: ignore[misc]
+    """PyG's `GINEConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. It saves no message for each edge,
+    so `x` and `edge_attr` must not change in place before the backward pass. Write
+    `x = x + conv(x, ...)`, and not `x += conv(x, ...)`.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> x, edge_attr = torch.tensor([[1.0], [2], [4]]), torch.tensor([[10.0], [-10]])
+        >>> GINEConv(torch.nn.Identity())(x, graph, edge_attr).flatten()
+        tensor([ 1.,  2., 15.])
+    """
+
     _takes_blocks = True
 
     def forward(

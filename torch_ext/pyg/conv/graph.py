@@ -13,6 +13,17 @@ _METHODS = own_methods(nn.GraphConv)
 
 
 class GraphConv(FusedLayer, nn.GraphConv):  # type: ignore[misc]
+    """PyG's `GraphConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. With a max or min, the first listed
+    of tied edges takes the whole gradient.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> GraphConv(4, 8)(torch.ones(3, 4), graph, torch.tensor([0.5, 2])).shape
+        torch.Size([3, 8])
+    """
+
     _takes_blocks = True
 
     def forward(

@@ -21,7 +21,19 @@ _MOST_WITHOUT_GRADIENTS = 2**28
 
 
 class RGCNConv(FusedLayer, nn.RGCNConv):  # type: ignore[misc]
-    """Each pair of a target and a relation is a row, so one sum serves all the relations."""
+    """PyG's `RGCNConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`. An `edge_type` out of range is an error.
+
+    Each pair of a target and a relation is a row, so one sum serves all the relations. Without
+    gradients, a call whose sums would have over 2**28 elements falls back to PyG, which then needs
+    less memory.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> RGCNConv(4, 8, num_relations=2)(torch.ones(3, 4), graph, torch.tensor([0, 1])).shape
+        torch.Size([3, 8])
+    """
 
     def forward(self, x: Any, edge_index: Any, edge_type: Tensor | None = None) -> Tensor:
         source, target = x if isinstance(x, tuple) else (x, x)

@@ -14,6 +14,18 @@ _METHODS = own_methods(nn.SAGEConv)
 
 
 class SAGEConv(FusedLayer, nn.SAGEConv):  # type: ignore[misc]
+    """PyG's `SAGEConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. An `aggr` other than a sum, mean,
+    max or min, such as "lstm", falls back to PyG. With a max or min, the first listed of tied edges
+    takes the whole gradient.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> SAGEConv(4, 8)(torch.ones(3, 4), graph).shape
+        torch.Size([3, 8])
+    """
+
     _takes_blocks = True
 
     def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:

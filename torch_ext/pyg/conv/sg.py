@@ -12,6 +12,16 @@ _METHODS = own_methods(nn.SGConv)
 
 
 class SGConv(FusedLayer, nn.SGConv):  # type: ignore[misc]
+    """PyG's `SGConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`. An `aggr` other than a sum falls back to PyG.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> SGConv(4, 8, K=2)(torch.ones(3, 4), graph).shape
+        torch.Size([3, 8])
+    """
+
     _cached_x: Tensor | None
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:

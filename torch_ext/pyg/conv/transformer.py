@@ -16,6 +16,17 @@ _METHODS = own_methods(nn.TransformerConv)
 
 
 class TransformerConv(FusedLayer, nn.TransformerConv):  # type: ignore[misc]
+    """PyG's `TransformerConv`, fused. It takes the same arguments.
+
+    The graph may also be a `CSR`, a `Block` or a `ShardedCSR`. `edge_attr` without `edge_dim` falls
+    back to PyG. Its dropout drops other edges than PyG's for the same seed.
+
+    Examples:
+        >>> graph = to_csr(torch.tensor([[0, 1], [2, 2]]), 3)
+        >>> TransformerConv(4, 8, heads=2)(torch.ones(3, 4), graph).shape
+        torch.Size([3, 16])
+    """
+
     _takes_blocks = True
 
     def forward(

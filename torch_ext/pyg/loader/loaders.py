@@ -133,10 +133,22 @@ _PYGS_COLLATION = loader.NeighborLoader.collate_fn, loader.LinkNeighborLoader.co
 
 
 class NeighborLoader(_Loader, loader.NeighborLoader):  # type: ignore[misc]
-    """PyG's NeighborLoader, which samples where `edge_index` is, or on `device`.
+    """PyG's `NeighborLoader` on our sampler. It takes the same arguments, and two more.
 
-    With a GPU as `device`, batches are made there from attributes in host memory, of which the
-    `cache_rows` most used rows are kept on the GPU.
+    Its workers are threads, and the batches are the same for any number of them. Induced subgraphs,
+    `adj_t`, feature and graph stores, and a `neighbor_sampler` raise `NotImplementedError`.
+
+    Args:
+        device: where to sample. By default, where `edge_index` is. With a GPU, batches are made
+            there from attributes in host memory.
+        cache_rows: how many of the most used rows of each node attribute to keep on that GPU.
+
+    Examples:
+        >>> from torch_geometric.data import Data
+        >>> data = Data(edge_index=torch.tensor([[0, 1, 2], [1, 2, 3]]), num_nodes=4)
+        >>> (batch,) = NeighborLoader(data, [5, 5], input_nodes=torch.tensor([3]))
+        >>> batch.n_id
+        tensor([3, 2, 1])
     """
 
     def _check_inputs(self) -> None:
@@ -150,7 +162,22 @@ class NeighborLoader(_Loader, loader.NeighborLoader):  # type: ignore[misc]
 
 
 class LinkNeighborLoader(_Loader, loader.LinkNeighborLoader):  # type: ignore[misc]
-    """PyG's LinkNeighborLoader, with `device` and `cache_rows` as in NeighborLoader."""
+    """PyG's `LinkNeighborLoader` on our sampler. It takes the same arguments, and two more.
+
+    It differs from PyG's as `NeighborLoader` does. Its negatives are random nodes, and so may be
+    real edges. `CSR.sample_negatives` draws only absent ones.
+
+    Args:
+        device: where to sample, as in `NeighborLoader`.
+        cache_rows: as in `NeighborLoader`.
+
+    Examples:
+        >>> from torch_geometric.data import Data
+        >>> data = Data(edge_index=torch.tensor([[0, 1, 2], [1, 2, 3]]), num_nodes=4)
+        >>> (batch,) = LinkNeighborLoader(data, [5], edge_label_index=torch.tensor([[2], [3]]))
+        >>> batch.n_id, batch.edge_label_index.tolist()
+        (tensor([2, 3, 1]), [[0], [1]])
+    """
 
     def _check_inputs(self) -> None:
         inputs = self.input_data
