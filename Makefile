@@ -8,7 +8,7 @@ endif
 export PATH := $(abspath $(dir $(shell command -v $(PYTHON) || echo $(PYTHON)))):$(PATH)
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-.PHONY: demo test bench build build-here lint format clean
+.PHONY: demo test bench build build-here docs lint format clean
 
 # The import compiles, and no more than the demo needs.
 demo: needs-demo needs-build
@@ -25,6 +25,10 @@ build: needs-build
 
 build-here: needs-build
 	$(PYTHON) setup.py --quiet build_ext --inplace --this-machine
+
+# Reads the sources, and needs neither torch nor the library.
+docs: needs-docs
+	$(PYTHON) -m mkdocs build --strict
 
 lint: needs-lint
 	ruff check .

@@ -8,11 +8,17 @@ from pathlib import Path
 
 BUILD = ["torch>=2.11,<2.15", "setuptools>=64", "ninja", "numpy"]
 DEMO = [*BUILD, "scipy", "tqdm"]
+# Pinned, because it parses the docstrings for both the tests and the reference.
+GRIFFE = "griffelib==2.5.*"
 TEST = [*DEMO, "hypothesis", "matplotlib", "pytest", "pytest-xdist", "torch_geometric"]
-TEST += ["onnxruntime", "onnxscript", "pymetis", "vesin"]
+TEST += [GRIFFE, "onnxruntime", "onnxscript", "pymetis", "vesin"]
 # Pinned, because each release formats and warns differently.
-LINT = [*TEST, "clang-format==22.1.*", "clang-tidy==22.1.*", "mypy==2.5.*", "ruff==0.17.*"]
-GROUPS = {"build": BUILD, "demo": DEMO, "test": TEST, "lint": LINT}
+RUFF = "ruff==0.17.*"
+LINT = [*TEST, "clang-format==22.1.*", "clang-tidy==22.1.*", "mypy==2.5.*", RUFF]
+# Ruff lays out the reference's signatures.
+DOCS = ["mkdocs==1.6.*", "mkdocs-material==9.8.*", "mkdocstrings==1.0.*", RUFF]
+DOCS += [GRIFFE, "mkdocstrings-python==2.0.*"]
+GROUPS = {"build": BUILD, "demo": DEMO, "test": TEST, "lint": LINT, "docs": DOCS}
 
 
 def is_missing(requirement: str) -> bool:
