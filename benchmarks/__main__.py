@@ -9,13 +9,12 @@ from pathlib import Path
 
 import torch
 
-import torch_ext
 from benchmarks import report
 from benchmarks.attention import attention_cases, attention_layer_cases
 from benchmarks.changing import changing_cases
 from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
-from benchmarks.harness import Case, Harness
+from benchmarks.harness import Case, Harness, default_device
 from benchmarks.host import host_cases
 from benchmarks.layers import layer_cases
 from benchmarks.lookup import lookup_cases
@@ -62,8 +61,7 @@ SUITES: dict[str, Callable[[Setting], Iterator[Case]]] = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    default_device = "cuda" if torch.cuda.is_available() and torch_ext.built_with_cuda() else "cpu"
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument(
         "--shrink",

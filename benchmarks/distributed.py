@@ -9,7 +9,6 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,7 +18,7 @@ from torch import Tensor, distributed
 from torch.multiprocessing.spawn import spawn
 
 from benchmarks.graphs import edge_list
-from benchmarks.harness import Case, wall_time
+from benchmarks.harness import Case, peak_bytes, wall_time
 from benchmarks.peers import Setting
 from torch_ext import pyg
 from torch_ext.distributed import ShardedCSR
@@ -89,21 +88,11 @@ def bytes_sent(run: Callable[[], Any]) -> int:
     return int(sum(counts))
 
 
-def peak_bytes(run: Callable[[], Any]) -> int:
-    """Of all that it allocates."""
-    activities = [torch.profiler.ProfilerActivity.CPU]
-    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
-        run()
-    assert profile.profiler is not None
-    events = [one for one in profile.profiler.kineto_results.events() if one.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return int(max(accumulate(event.nbytes() for event in events)))
-
-
 def training_peak(kind: str, make_graph: Callable[[], Any], rows: int) -> int:
     """Building the graph, and a step of three layers."""
     return peak_bytes(
-        lambda: step([LAYERS[kind]() for _ in range(3)], torch.randn(rows, WIDTH), make_graph())
+        lambda: step([LAYERS[kind]() for _ in range(3)], torch.randn(rows, WIDTH), make_graph()),
+        torch.device("cpu"),
     )
 
 

@@ -29,8 +29,8 @@ class Graph:
         return indptr.to(dtype), indices.to(dtype)
 
 
-def uniform(node_bits: int, draws: int, device: torch.device) -> Graph:
-    return Graph(2**node_bits, torch.randint(4**node_bits, (draws,), device=device).unique())
+def uniform(nodes: int, draws: int, device: torch.device) -> Graph:
+    return Graph(nodes, torch.randint(nodes**2, (draws,), device=device).unique())
 
 
 def rmat(node_bits: int, draws: int, device: torch.device, *, shuffle: bool) -> Graph:
@@ -53,7 +53,7 @@ def make_graph(name: str, shrink: int, device: torch.device, times: int = 1) -> 
     draws = times * 2 ** (24 - shrink)
     if name.startswith("rmat"):
         return rmat(20 - shrink, draws, device, shuffle=name == "rmat")
-    return uniform({"uniform": 20 - shrink, "dense": 16 - shrink // 2}[name], draws, device)
+    return uniform(2 ** {"uniform": 20 - shrink, "dense": 16 - shrink // 2}[name], draws, device)
 
 
 def graph_names(setting: Setting, generated: list[str]) -> list[str]:

@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
+
+import torch_ext
 
 Run = Callable[[], Any]
 
@@ -67,6 +70,10 @@ class WrongResultError(AssertionError):
     pass
 
 
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() and torch_ext.built_with_cuda() else "cpu"
+
+
 def wall_time(run: Run, device: torch.device, seconds: float = 0.02) -> float:
     """The µs that a call takes among back-to-back calls, host and device together."""
 
@@ -80,6 +87,22 @@ def wall_time(run: Run, device: torch.device, seconds: float = 0.02) -> float:
 
     once = mean_of(1)
     return 1e6 * (once if once > seconds else mean_of(min(int(seconds / once) + 1, 200)))
+
+
+def peak_bytes(run: Run, device: torch.device) -> int:
+    """Of all that it allocates through torch."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return torch.cuda.max_memory_allocated() - before
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        run()
+    assert profile.profiler is not None
+    events = [one for one in profile.profiler.kineto_results.events() if one.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return int(max(accumulate(event.nbytes() for event in events)))
 
 
 class Harness:
