@@ -128,14 +128,12 @@ def test_lookup_gradient_accumulates_in_float32_and_ignores_misses(dtype, device
     assert gradient_of_one_hot_row(grad).tolist() == [0, 4096, 0]
 
 
-@pytest.mark.usefixtures("deterministic")
-def test_deterministic_lookup_gradient_has_the_same_bits_everywhere(device):
-    grad = torch.randn(5000, 3)
-    in_query_order = torch.zeros(3)
-    for row in grad[:-1]:
-        in_query_order += row
+def test_lookup_gradient_has_the_same_bits_on_every_run(device):
+    grad = torch.randn(200_000, 3, device=device)
+    first = gradient_of_one_hot_row(grad)
+    torch.testing.assert_close(first[1], grad[:-1].double().sum(0).float(), rtol=0, atol=0.05)
     for _ in range(3):
-        assert_same(gradient_of_one_hot_row(grad.to(device))[1], in_query_order)
+        assert_same(gradient_of_one_hot_row(grad), first)
 
 
 def test_only_the_gradients_that_are_asked_for_are_computed(device):

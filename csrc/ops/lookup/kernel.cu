@@ -107,27 +107,6 @@ void gather(const GatherArgs& args, StreamHandle stream) {
          args.fill.as<T>());
 }
 
-template <typename T>
-__global__ void scatter_kernel(const ScatterArgs args, Divisor width) {
-  const auto* grads = static_cast<const T*>(args.grads);
-  for (const int64_t item : grid_stride(args.count * args.width)) {
-    const int64_t query = width.divide(item);
-    const int64_t feature = item - query * args.width;
-    const int64_t id = args.ids[query];
-    if (id == kAbsent) continue;
-    Accumulator<T>* sum = static_cast<Accumulator<T>*>(args.sums) + id * args.width + feature;
-    if (args.order == nullptr) {
-      atomicAdd(sum, static_cast<Accumulator<T>>(grads[item]));
-    } else if (query == 0 || args.ids[query - 1] != id) {
-      Accumulator<T> total = 0;
-      for (int64_t same = query; same < args.count && args.ids[same] == id; ++same) {
-        total += grads[args.order[same] * args.width + feature];
-      }
-      *sum = total;
-    }
-  }
-}
-
 }  // namespace
 
 void launch_find(const FindArgs& args, StreamHandle stream) {
@@ -140,12 +119,6 @@ void launch_insert(const InsertArgs& args, StreamHandle stream) {
 
 void launch_gather(const GatherArgs& args, StreamHandle stream) {
   TORCH_EXT_DISPATCH_WORD(args.dtype, T, gather<T>(args, stream));
-}
-
-void launch_scatter(const ScatterArgs& args, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_FLOAT(args.dtype, T,
-                           launch(scatter_kernel<T>, Vectorized(args.count * args.width), stream,
-                                  args, Divisor(args.width)));
 }
 
 }  // namespace torch_ext::ops

@@ -144,9 +144,6 @@ struct GatherArgs {
 struct ScatterArgs {
   const int64_t* ids;
   int64_t count;
-  // If not null, `ids` is sorted, ids[i] belongs to grads[order[i]], and sums are added in that
-  // order.
-  const int64_t* order;
   const void* grads;
   DType dtype;
   int64_t width;
@@ -164,6 +161,5 @@ void scatter(const ScatterArgs& args);
 TORCH_EXT_LAUNCHER void launch_find(const FindArgs& args, StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_insert(const InsertArgs& args, StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_gather(const GatherArgs& args, StreamHandle stream);
-TORCH_EXT_LAUNCHER void launch_scatter(const ScatterArgs& args, StreamHandle stream);
 
 }  // namespace torch_ext::ops

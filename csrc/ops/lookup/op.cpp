@@ -1,4 +1,3 @@
-#include <ATen/Context.h>
 #include <ATen/OpMathType.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
@@ -158,21 +157,30 @@ Tensor csr_lookup(const Tensor& indptr, const Tensor& indices, const Tensor& val
   return out;
 }
 
-void scatter(Tensor ids, const Tensor& any_grad, const Tensor& sums) {
-  Tensor order;
-  if (ids.is_cuda() && at::globalContext().deterministicAlgorithms()) {
-    std::tie(ids, order) = ids.view(-1).sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
-  }
+// These two add up the rows of `grad` that have the same id, into a tensor of this shape.
+Tensor sum_in_query_order(const Tensor& ids, const Tensor& any_grad, c10::SymIntArrayRef shape) {
   const Tensor grad = any_grad.contiguous();
-  const ScatterArgs args{.ids = ids.const_data_ptr<int64_t>(),
-                         .count = ids.numel(),
-                         .order = static_cast<const int64_t*>(const_data_or_null(order)),
-                         .grads = grad.const_data_ptr(),
-                         .dtype = dtype_of(grad.scalar_type()),
-                         .width = grad.numel() / ids.numel(),
-                         .sums = sums.mutable_data_ptr(),
-                         .sum_count = sums.size(0)};
-  on_device_of(sums, cpu::scatter, TORCH_EXT_ON_GPU(launch_scatter), args);
+  const Tensor sums =
+      at::zeros_symint(shape, grad.options().dtype(at::toOpMathType(grad.scalar_type())));
+  cpu::scatter({.ids = ids.const_data_ptr<int64_t>(),
+                .count = ids.numel(),
+                .grads = grad.const_data_ptr(),
+                .dtype = dtype_of(grad.scalar_type()),
+                .width = grad.numel() / ids.numel(),
+                .sums = sums.mutable_data_ptr(),
+                .sum_count = sums.size(0)});
+  return sums.to(grad.scalar_type());
+}
+
+// For a GPU, where float atomics would give other bits on each run.
+Tensor sum_by_groups(const Tensor& ids, const Tensor& grad, c10::SymIntArrayRef shape) {
+  const int64_t count = shape[0].expect_int();
+  // The misses, which are -1, become a last group that is left out.
+  Pattern groups = call_group_index(ids.view(-1).remainder(count + 1), count + 1);
+  groups.indptr = groups.indptr.narrow(0, 0, count + 1);
+  c10::SymDimVector as_rows(shape);
+  as_rows[0] = ids.numel();
+  return call_segment_reduce(grad.reshape_symint(as_rows), groups, "sum");
 }
 
 // The gradient of csr_lookup's values. It finds the cells again, so the forward pass keeps nothing.
@@ -194,10 +202,10 @@ Tensor csr_lookup_backward(const Tensor& indptr, const Tensor& indices, const Te
   c10::SymDimVector out_shape{value_count};
   out_shape.append(grad.sym_sizes().begin() + shape.size(), grad.sym_sizes().end());
   if (grad.is_meta()) return at::empty_symint(out_shape, grad.options());
-  const Tensor sums =
-      at::zeros_symint(out_shape, grad.options().dtype(at::toOpMathType(grad.scalar_type())));
-  if (grad.numel() > 0) scatter(cells.find(shape, value_count), grad, sums);
-  return sums.to(grad.scalar_type());
+  if (grad.numel() == 0) return at::zeros_symint(out_shape, grad.options());
+  const Tensor ids = cells.find(shape, value_count);
+  return grad.is_cpu() ? sum_in_query_order(ids, grad, out_shape)
+                       : sum_by_groups(ids, grad, out_shape);
 }
 
 void save(Recording& recording, const Cells& cells, const c10::SymInt& value_count) {
