@@ -10,6 +10,8 @@
 
 namespace torch_ext::ops::cpu {
 
+inline constexpr int kCacheLine = 64;
+
 // In several sums side by side, since the compiler may not reorder a single one.
 template <typename Float, typename Term>
 Float sum_of(int count, const Term& term) {
@@ -114,7 +116,7 @@ struct Entry {
   const U* features(const U* x, int64_t index) const {
     const U* first = x + index * shape.width + head * shape.head_width;
     if constexpr (OnlyPrefetches) {
-      constexpr int64_t kLine = 64 / sizeof(U);
+      constexpr int64_t kLine = kCacheLine / sizeof(U);
       const int64_t end = std::min(shape.width, tuning::kCpuLinesAhead * kLine);
       for (int64_t f = 0; f < end; f += kLine) __builtin_prefetch(first + f);
       // GCC takes a function that only prefetches for one without effects, and drops its call.

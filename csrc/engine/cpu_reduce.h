@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/cpu_reader.h"
+#include "engine/cpu_strips.h"
 #include "engine/cuts.h"
 
 namespace torch_ext::ops::cpu {
@@ -61,11 +63,21 @@ void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t in
   const Span span = find_span(reader.entries, index);
   args.first_rows[index] = reader.entries.first_row(span);
   const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
+  [[maybe_unused]] std::optional<Strips<Message>> strips;
+  if constexpr (FoldsInStrips<Message, Reducer>) {
+    if (Strips<Message>::suit(reader)) strips.emplace(reader, span);
+  }
+  const auto fold_into = [&](Partial<Reducer>* cells, int64_t row, const Range& piece) {
+    if constexpr (FoldsInStrips<Message, Reducer>) {
+      if (strips) return strips->fold(reducer, piece, cells);
+    }
+    fold(reader, reducer, row, piece, cells);
+  };
   // Free until the last row needs it.
   Partial<Reducer>* tail = args.tail(index);
   for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
     const Range range = row < offsets.rows ? offsets.of(row) : Range{};
-    fold(reader, reducer, row, piece_of(range, span), row == cut_row ? args.opening(index) : tail);
+    fold_into(row == cut_row ? args.opening(index) : tail, row, piece_of(range, span));
     if (row == cut_row || row == span.end.row) continue;
     auto* out = args.out + row * width;
     if (range.size() == 0) {

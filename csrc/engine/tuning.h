@@ -55,6 +55,8 @@ inline constexpr int64_t kCpuLongestSpan  =    4096;  // *
 inline constexpr int64_t kCpuJoinGrain    =    1024;  //   features that are worth a second thread
 inline constexpr int64_t kCpuAhead        =       8;  //   entries from a prefetch to its load
 inline constexpr int64_t kCpuLinesAhead   =       8;  //   of a row; the hardware fetches the rest
+inline constexpr int     kCpuStripBytes   =     256;  //   of sums: half of AVX2's registers
+inline constexpr int     kCpuStripAhead   =      16;  //   as kCpuAhead, for that shorter loop
 
 // clang-format on
 

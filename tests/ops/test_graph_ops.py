@@ -81,6 +81,26 @@ def test_any_rows_and_widths(lengths, heads, width, reduce, dtype, is_sorted, de
         )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
+def test_spmm_of_every_width(dtype, device):
+    row, col = random_coo(5000, (40, 30), device)
+    csr, values = CSR.from_coo(row, col, (40, 30)), numbers((5000,), dtype, 2).to(device)
+    matrix = values.new_zeros(40, 30).index_put_((row, col), values, accumulate=True)
+    for width in range(1, 200):
+        x = numbers((30, width), dtype, 2).to(device)
+        assert_same(csr.spmm(x, values), matrix @ x)
+
+
+@pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64], ids=name_of)
+@pytest.mark.parametrize("bad", [-1, 30, 2**32 + 3])
+def test_spmm_names_a_bad_column_among_many(bad, index_dtype):
+    bad = min(bad, torch.iinfo(index_dtype).max)
+    indices = torch.randint(30, (9000,), dtype=index_dtype)
+    indices[7777] = bad
+    with pytest.raises(IndexError, match=f"entry 7777 refers to row {bad} "):
+        torch.ops.torch_ext.csr_spmm(offsets([90] * 100), indices, None, torch.ones(30, 16))
+
+
 @pytest.mark.parametrize("width", [1, 7, 1433])
 def test_real_graphs_agree_with_scipy(real_graph, width, device):
     row, col, shape = real_graph["row"], real_graph["col"], tuple(real_graph["shape"].tolist())
