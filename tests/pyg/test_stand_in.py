@@ -41,6 +41,8 @@ for call, op, expected in [
     (lambda: softmax(x, index), "_softmax", [1, 0.5, 0.5]),
     (lambda: softmax(x, ptr=ptr), "segment_softmax", [1, 0.5, 0.5]),
     (lambda: segment(x, ptr), "_segment_csr", [1, 6]),
+    (lambda: segment(x.long(), ptr), "_segment_csr", [1, 6]),
+    (lambda: segment(-x.to(torch.int8), ptr, "max"), "_segment_csr", [-1, -3]),
     (lambda: torch.jit.trace(global_add_pool, (x, index))(x, index), None, [1, 6]),
     (lambda: compiled(x, index), "_scatter_sum", [1, 6]),
 ]:

@@ -16,6 +16,7 @@ from torch_ext.scatter import scatter_softmax, segment_csr
 _REDUCTIONS = {name: name for name in ("sum", "add", "mean", "mul", "min", "max")}
 _REDUCTIONS |= {"amin": "min", "amax": "max"}
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 def is_for_another_runtime() -> bool:
@@ -34,10 +35,14 @@ def are_floats(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype in _FLOATS and (x.is_cuda or x.is_cpu)
 
 
-def can_take(src: Any, index: Any) -> bool:
-    """Integers are left to PyG, whose results for them do not vary."""
+def are_integers(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype in _INTEGERS and (x.is_cuda or x.is_cpu)
+
+
+def can_take(src: Any, index: Any, integers_too: bool = False) -> bool:
+    """Integers are usually left to PyG, whose results for them do not vary."""
     return (
-        are_floats(src)
+        (are_floats(src) or (integers_too and are_integers(src)))
         and src.layout == torch.strided
         and isinstance(index, Tensor)
         and index.dim() == 1
@@ -116,6 +121,7 @@ def softmax(
 
 
 def segment(theirs: Callable[..., Tensor], src: Tensor, ptr: Tensor, reduce: str = "sum") -> Tensor:
-    if not can_take(src, ptr.flatten() if isinstance(ptr, Tensor) else ptr):
+    # PyG's own needs torch_scatter for integers.
+    if not can_take(src, ptr.flatten() if isinstance(ptr, Tensor) else ptr, integers_too=True):
         return theirs(src, ptr, reduce)
     return segment_csr(src, plain(ptr), None, reduce)
