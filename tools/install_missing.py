@@ -6,7 +6,11 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-BUILD = ["torch>=2.11,<2.15", "setuptools>=64", "ninja", "numpy"]
+# As a package of its own, since importing torch_ext needs torch and compiles.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "torch_ext"))
+from _build import torch_range
+
+BUILD = [torch_range.requirement(), "setuptools>=64", "ninja", "numpy"]
 DEMO = [*BUILD, "scipy", "tqdm"]
 # Pinned, because it parses the docstrings for both the tests and the reference.
 GRIFFE = "griffelib==2.5.*"
@@ -32,7 +36,6 @@ def install(requirements: list[str]) -> None:
 
 def nvcc_wheels() -> list[str]:
     """The extra `nvcc`, if the CUDA kernels are wanted and there is no toolkit for them."""
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "torch_ext"))
     from _build import gpus, target, toolchain
 
     try:

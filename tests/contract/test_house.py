@@ -7,6 +7,7 @@ import pytest
 from toolchain import ROOT, python, succeeded
 
 import torch_ext
+from torch_ext._build import torch_range
 from torch_ext._build.library import source_of
 from torch_ext._build.target import SOURCES, sources
 
@@ -71,3 +72,9 @@ def test_importing_needs_nothing_of_the_compiler():
     script = "import torch; del torch._C._dynamo.eval_frame.set_code_exec_strategy\n"
     script += "import torch_ext; print(torch_ext.all_true(torch.ones(2).bool()).item())"
     assert succeeded(python("-c", script)) == "True\n"
+
+
+def test_the_manual_states_and_ci_tests_the_range_of_torch():
+    oldest, newest = map(torch_range.dotted, [torch_range.OLDEST, torch_range.NEWEST_TESTED])
+    assert f"torch {oldest} to {newest}," in (ROOT / "docs/install.md").read_text()
+    assert re.findall(r"torch==(\d+\.\d+)", (ROOT / ".ci/run").read_text()) == [newest, oldest]

@@ -1,4 +1,4 @@
-// Edge features as a small struct on the engine, as docs/architecture.md shows it.
+// Edge features as a small struct on the engine, as docs/contributing.md shows it.
 #pragma once
 
 #include "engine/messages.h"

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-OLDEST_TORCH = (2, 11)
+from . import torch_range
+
 OLDEST_GPU = (7, 5)
 # For a build that sees no GPU: machine code for Turing to Hopper, and PTX for all that came later.
 DEFAULT_ARCHITECTURES = ("7.5", "8.0", "9.0+PTX")
@@ -53,8 +54,9 @@ class Target:
     @classmethod
     def here(cls) -> "Target":
         """For this torch, this machine and the CPU only. It reads every source, so keep it."""
-        if numbers(torch.__version__)[:2] < OLDEST_TORCH:
-            raise BuildError(f"needs torch 2.11 or later, and found {torch.__version__}")
+        if numbers(torch.__version__)[:2] < torch_range.OLDEST:
+            oldest = torch_range.dotted(torch_range.OLDEST)
+            raise BuildError(f"needs torch {oldest} or later, and found {torch.__version__}")
         version = f"{torch.__version__} ({str(torch.version.git_version)[:10]})"
         machine = f"{platform.machine()} {os.confstr('CS_GNU_LIBC_VERSION')}"
         return cls(version, torch.version.cuda, machine, _hash_of_sources(), ())
