@@ -26,14 +26,12 @@ struct Float16 {
 #else
     const auto word = bit_cast<uint32_t>(value);
     const uint32_t magnitude = word & 0x7FFFFFFF;
-    uint32_t rounded = 0x7E00;  // NaN
-    if (magnitude < 0x38800000) {
-      // Subnormal: floats next to 0.5 are 2^-24 apart, so the addition does the rounding.
-      rounded = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5F) & 0x7FF;
-    } else if (magnitude <= 0x7F800000) {
-      const uint32_t odd = (magnitude >> 13) & 1;
-      rounded = lesser<uint32_t>((magnitude - kRebias + 0xFFF + odd) >> 13, 0x7C00);
-    }
+    // Floats next to 0.5 are 2^-24 apart, so the addition does the rounding.
+    const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5F) & 0x7FF;
+    const uint32_t odd = (magnitude >> 13) & 1;
+    const auto normal = lesser<uint32_t>((magnitude - kRebias + 0xFFF + odd) >> 13, 0x7C00);
+    const uint32_t rounded =
+        select(magnitude < 0x38800000, subnormal, select(magnitude > 0x7F800000, kNan, normal));
     bits = static_cast<uint16_t>(((word >> 16) & 0x8000) | rounded);
 #endif
   }
@@ -42,18 +40,23 @@ struct Float16 {
 #ifdef TORCH_EXT_DEVICE_PASS
     return __half2float(__ushort_as_half(bits));
 #else
-    const uint32_t magnitude = bits & 0x7FFF;
-    uint32_t word = (magnitude << 13) + kRebias;
-    if (__builtin_expect(magnitude - 0x400 >= 0x7800, 0)) {  // zero, subnormal, infinite or NaN
-      word = magnitude < 0x400 ? bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
-                               : word + kRebias;
-    }
+    const int32_t magnitude = bits & 0x7FFF;
+    const auto subnormal = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    // An infinity or a NaN keeps the largest exponent.
+    const uint32_t rebias = select(magnitude >= 0x7C00, 2 * kRebias, kRebias);
+    const uint32_t word = select(magnitude < 0x400, subnormal, (magnitude << 13) + rebias);
     return bit_cast<float>(word | (static_cast<uint32_t>(bits & 0x8000) << 16));
 #endif
   }
 
  private:
   static constexpr uint32_t kRebias = (127 - 15) << 23;
+  static constexpr uint32_t kNan = 0x7E00;
+
+  // With a mask, since a branch around a float operation keeps a CPU's loop from vectorising.
+  static constexpr uint32_t select(bool is_first, uint32_t first, uint32_t second) {
+    return second ^ ((first ^ second) & -static_cast<uint32_t>(is_first));
+  }
 };
 
 struct BFloat16 {
