@@ -5,8 +5,13 @@ import pytest
 import torch
 
 import torch_ext
+from torch_ext import cluster, scatter
 
 pytestmark = pytest.mark.large
+# For a test that would take a CPU too long, or more than 12 GB.
+only_on_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
+# With 128 elements a row, the last three rows start past 2**31.
+TALL = 2**24 + 3
 
 
 @pytest.fixture(autouse=True)
@@ -173,3 +178,141 @@ def test_blocks_of_a_graph_of_more_than_2_to_the_31_entries():
     first, last = sampler(torch.tensor([1], device="cuda"))
     assert last.edge_ids.tolist() == [2**31 + 3, 2**31 + 4, -1]
     assert first.edge_index().tolist() == [[1], [0]]
+
+
+def test_negatives_among_more_than_2_to_the_31_entries(device):
+    rows, cols, ops = 2**15 + 1, 2**16, torch.ops.torch_ext
+    # Every cell is stored but the last.
+    indices = torch.arange(cols, dtype=torch.int32, device=device).repeat(rows)[:-1]
+    indptr = (torch.arange(rows + 1, device=device) * cols).clamp(max=len(indices))
+    last, seed = torch.tensor([rows - 1], device=device), torch.tensor([1, 2], device=device)
+    row, col = ops.csr_sample_negatives(indptr, indices, cols, 1, seed)
+    assert (row.item(), col.item()) == (rows - 1, cols - 1)
+    assert ops.csr_sample_negative_cols(indptr, indices, cols, last, 1, seed).item() == cols - 1
+
+
+@only_on_gpu
+def test_walks_of_more_than_2_to_the_31_steps(device):
+    ids = torch.arange(100, device=device)
+    ring = torch_ext.CSR.from_coo(ids, (ids + 1) % 100, (100, 100))
+    starts = torch.zeros(TALL, dtype=torch.long, device=device)
+    starts[-1] = 7
+    assert ring.random_walk(starts, 127)[-1].tolist() == [(7 + i) % 100 for i in range(128)]
+
+
+def ending_in(tail, rows, dtype, device):
+    tensor = mostly_zeros((rows, *tail.shape[1:]), dtype, device)
+    tensor[-len(tail) :] = tail
+    return tensor
+
+
+# Each takes a pattern, and features of its rows, its columns and its entries.
+PASSES = {
+    "spmm": lambda csr, a, b, e: csr.spmm(b, e[:, 0, 0]),
+    "sddmm": lambda csr, a, b, e: csr.sddmm(a, b, "add"),
+    "combined": lambda csr, a, b, e: csr.spmm(b, e, combine="add", activation="relu"),
+    "propagate": lambda csr, a, b, e: torch.ops.torch_ext._propagate(
+        *csr._pattern[:2], None, None, b, None, "rows"
+    ),
+    "attention": lambda csr, a, b, e: csr.attention(a, b, b, edge=e),
+    "gat": lambda csr, a, b, e: csr.gat(a[..., 0], b[..., 0].detach(), b),
+    "gatv2": lambda csr, a, b, e: csr.gatv2(a, b, b[-1].detach() / 8, edge=e),
+    "gather": lambda csr, a, b, e: scatter.gather(b, csr.coo()[1]),
+    "scatter_sum": lambda csr, a, b, e: scatter.scatter_sum(e, csr.coo()[0], 0, None, len(a)),
+    "scatter_max": lambda csr, a, b, e: scatter.scatter_max(e, csr.coo()[0], 0, None, len(a))[0],
+}
+READS_COLUMNS = [name for name in PASSES if not name.startswith("scatter")]
+
+
+def far_end(name, sizes, dtype, device, backward):
+    """The last rows of a result and its gradients, for one small problem that follows zeros."""
+    torch.manual_seed(0)
+    operands = [
+        ending_in(torch.randn(tail, 2, 64), size, dtype, device).requires_grad_(backward)
+        for tail, size in zip([3, 3, 5], sizes, strict=True)
+    ]
+    row, col = (
+        ending_in(size + torch.tensor(ids), sizes[2], "int32", device)
+        for size, ids in zip(sizes, [[-3, -2, -2, -1, -1], [-1, -3, -2, -2, -1]], strict=False)
+    )
+    results = [out := PASSES[name](torch_ext.CSR.from_coo(row, col, sizes[:2]), *operands)]
+    if backward:
+        results += torch.autograd.grad(out, operands, out.detach(), allow_unused=True)
+    return [one.detach()[-3:].clone() for one in results if one is not None]
+
+
+def assert_as_when_small(name, sizes, dtype, device, backward):
+    expected = far_end(name, (4, 4, 5), dtype, device, backward)
+    actual = far_end(name, sizes, dtype, device, backward)
+    assert all(one[-1].abs().max() > 0.1 for one in expected)
+    torch.testing.assert_close(actual, expected, rtol=0.01, atol=0.01)
+
+
+@pytest.mark.parametrize("name", READS_COLUMNS)
+def test_reading_columns_past_2_to_the_31(name, device):
+    # On a CPU, attention would copy half precision to float32.
+    assert_as_when_small(name, (4, TALL, 5), "float32", device, backward=False)
+
+
+@only_on_gpu
+@pytest.mark.parametrize("name", [*READS_COLUMNS, "scatter_sum"])
+def test_nodes_and_their_gradients_past_2_to_the_31(name, device):
+    assert_as_when_small(name, (TALL, TALL, 5), "float16", device, backward=True)
+
+
+@only_on_gpu
+@pytest.mark.parametrize("name", [n for n in PASSES if n not in ["spmm", "propagate", "gat"]])
+def test_entries_and_their_gradients_past_2_to_the_31(name, device):
+    assert_as_when_small(name, (4, 4, TALL), "float16", device, backward=True)
+
+
+@only_on_gpu
+def test_a_narrow_scatter_past_2_to_the_31(device):
+    # Rows of four take atomics.
+    count = 32 * TALL
+    src = ending_in(torch.tensor([[1, 2, 3, 4], [4, 3, 2, 1]]), count, "float16", device)
+    index = torch.arange(count, dtype=torch.int32, device=device).remainder_(2**12)
+    index[-2:] = 2**12
+    assert scatter.scatter_sum(src, index, 0)[-1].tolist() == [5] * 4
+    values, positions = scatter.scatter_max(src, index, 0)
+    assert values[-1].tolist() == [4, 3, 3, 4]
+    assert (count - positions[-1]).tolist() == [1, 1, 2, 2]
+
+
+def points_on_a_line(device):
+    """Clouds of 1,024 at the origin, and then a cloud of three, at 1, 2 and 4 on the last axis."""
+    tail = torch.nn.functional.pad(torch.tensor([[1], [2], [4]]), (127, 0))
+    return ending_in(tail, TALL, "float32", device), torch.arange(TALL, device=device) // 1024
+
+
+@only_on_gpu
+def test_searching_more_than_2_to_the_31_coordinates(device):
+    x, batch = points_on_a_line(device)
+    assert (TALL - cluster.knn(x, x[-1:], 2, batch, batch[-1:])[1]).tolist() == [1, 2]
+    assert (TALL - cluster.radius(x, x[-3:-2], 1.5, batch, batch[-1:])[1]).tolist() == [3, 2]
+
+
+@only_on_gpu
+def test_queries_of_more_than_2_to_the_31_coordinates(device):
+    x, _ = points_on_a_line(device)
+    assert cluster.nearest(x, x[-4:])[-5:].tolist() == [0, 0, 1, 2, 3]
+
+
+@only_on_gpu
+def test_picking_among_more_than_2_to_the_31_coordinates(device):
+    x, batch = points_on_a_line(device)
+    ratios = torch.full([TALL // 1024 + 1], 2**-10)
+    ratios[-1] = 1
+    assert (TALL - cluster.fps(x, batch, ratios, random_start=False)[-3:]).tolist() == [3, 1, 2]
+
+
+@only_on_gpu
+def test_a_neighbor_list_of_more_than_2_to_the_31_shifts(device):
+    # Clouds of 64 points that coincide, and then two points that meet across the cell's wall.
+    crowded = 64 * (128 * TALL // (3 * 64 * 63) + 1)
+    pos = ending_in(torch.tensor([[0.25, 0, 0], [3.75, 0, 0]]), crowded + 2, "float32", device)
+    batch, cell = torch.arange(len(pos), device=device) // 64, 4 * torch.eye(3, device=device)
+    row, col, shift, count = torch_ext.neighbor_list(pos, 1.0, batch=batch, cell=cell)
+    assert count == 63 * crowded + 2
+    assert ((row[-2:] - crowded).tolist(), (col[-2:] - crowded).tolist()) == ([0, 1], [1, 0])
+    assert shift[-2:].tolist() == [[-1, 0, 0], [1, 0, 0]]
