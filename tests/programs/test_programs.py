@@ -13,6 +13,7 @@ from inputs import assert_same
 from options import add_run_options, parsed
 from toolchain import ROOT, need_pyg, python, succeeded
 
+from benchmarks import endurance, scaling
 from benchmarks.harness import Case, Harness, WrongResultError
 
 pytestmark = pytest.mark.slow
@@ -215,6 +216,25 @@ def test_the_benchmarks_write_their_reports(device, tmp_path):
     }
     assert "| csr_find | rmat, int32 |" in (tmp_path / f"{device}.md").read_text()
     assert (tmp_path / f"{device}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scaling_times_every_job(device):
+    table = succeeded(python("-m", "benchmarks.scaling", "--device", device, "--nodes", 256))
+    assert re.findall(r"^\| (\w+) \| [0-9]", table, re.MULTILINE) == scaling.available_jobs()
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_endurance_tells_a_leak(leaks, tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import torch\n"
+        "optimizer, kept = torch.optim.SGD([torch.ones(1, requires_grad=True)]), []\n"
+        "while True:\n"
+        f"    kept.append(torch.ones({2**16 if leaks else 0}))\n"
+        "    optimizer.step()\n"
+    )
+    succeeded(python("-m", "benchmarks.memory_watch", tmp_path, 100, script))
+    readings = json.loads((tmp_path / "0.json").read_text())["resident"]
+    assert endurance.report("train", "resident", readings) != leaks
 
 
 @pytest.mark.parametrize("wrong", ["torch_ext", "eager"])
