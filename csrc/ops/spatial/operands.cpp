@@ -13,7 +13,7 @@ namespace {
 
 using at::Tensor;
 
-int64_t total_memory(at::Device device) {
+int64_t total_memory([[maybe_unused]] at::Device device) {
 #ifdef TORCH_EXT_WITH_CUDA
   if (device.is_cuda()) {
     const c10::cuda::CUDAGuard guard(device);
