@@ -121,7 +121,9 @@ def softmax(
 
 
 def segment(theirs: Callable[..., Tensor], src: Tensor, ptr: Tensor, reduce: str = "sum") -> Tensor:
+    ours = _REDUCTIONS.get(reduce)
+    offsets = ptr.flatten() if isinstance(ptr, Tensor) else ptr
     # PyG's own needs torch_scatter for integers.
-    if not can_take(src, ptr.flatten() if isinstance(ptr, Tensor) else ptr, integers_too=True):
+    if ours is None or ours == "mul" or not can_take(src, offsets, integers_too=True):
         return theirs(src, ptr, reduce)
-    return segment_csr(src, plain(ptr), None, reduce)
+    return segment_csr(src, plain(ptr), None, ours)
