@@ -8,8 +8,14 @@ import torch_ext
 from torch_ext import cluster, scatter
 
 pytestmark = pytest.mark.large
+needs_32_gb = pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory < 32e9,
+    reason="needs a GPU with 32 GB",
+)
 # For a test that would take a CPU too long, or more than 12 GB.
-only_on_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
+only_on_gpu = pytest.mark.parametrize(
+    "device", [pytest.param("cuda", marks=[pytest.mark.gpu, needs_32_gb])]
+)
 # With 128 elements a row, the last three rows start past 2**31.
 TALL = 2**24 + 3
 
@@ -216,7 +222,7 @@ PASSES = {
     ),
     "attention": lambda csr, a, b, e: csr.attention(a, b, b, edge=e),
     "gat": lambda csr, a, b, e: csr.gat(a[..., 0], b[..., 0].detach(), b),
-    "gatv2": lambda csr, a, b, e: csr.gatv2(a, b, b[-1].detach() / 8, edge=e),
+    "gatv2": lambda csr, a, b, e: csr.gatv2(a, b, b[-1].detach() / 32, edge=e),
     "gather": lambda csr, a, b, e: scatter.gather(b, csr.coo()[1]),
     "scatter_sum": lambda csr, a, b, e: scatter.scatter_sum(e, csr.coo()[0], 0, None, len(a)),
     "scatter_max": lambda csr, a, b, e: scatter.scatter_max(e, csr.coo()[0], 0, None, len(a))[0],
