@@ -1,7 +1,7 @@
 """Trains each example for many steps on a tiny input, and fails if its memory grows.
 
-The first tenth of the steps is a warm-up. After it, a process's resident memory may grow by 4 MiB,
-and its tensors on a GPU by 1 MiB. Over 10,000 steps, one leaked tensor a step passes either.
+The first tenth of the steps is a warm-up. After it, a process's resident memory may grow by 2 MiB,
+and its tensors on a GPU by 1 MiB. That is about 230 and 120 bytes a step, over 10,000 steps.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from benchmarks.harness import default_device
 from benchmarks.memory_watch import READINGS
 
 ROOT = Path(__file__).parents[1]
-MOST_GROWTH_MIB = {"resident": 4, "allocated": 1}
+MOST_GROWTH_MIB = {"resident": 2, "allocated": 1}
 # Each generates its own input. These options make a step small.
 EXAMPLES = {
     "link_prediction": "--batch-size 256 --width 8",

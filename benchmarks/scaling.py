@@ -113,6 +113,8 @@ def parse_arguments() -> argparse.Namespace:
         "--nodes", type=int, help="at the smaller size (default: 2**18 on a GPU, 2**14 on a CPU)"
     )
     arguments = parser.parse_args()
+    if arguments.device == "cuda" and default_device() != "cuda":
+        parser.error("--device cuda: there is no GPU to use")
     if arguments.nodes is None:
         arguments.nodes = 2**18 if arguments.device == "cuda" else 2**14
     if arguments.nodes < CLOUD:
