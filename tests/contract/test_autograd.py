@@ -136,6 +136,11 @@ def test_lookup_gradient_has_the_same_bits_on_every_run(device):
         assert_same(gradient_of_one_hot_row(grad), first)
 
 
+def test_a_cpu_sums_the_lookup_gradient_in_query_order():
+    grad = torch.randn(5000, 3)
+    assert_same(gradient_of_one_hot_row(grad)[1], sum(grad[:-1]))
+
+
 def test_only_the_gradients_that_are_asked_for_are_computed(device):
     csr = torch_ext.CSR.from_coo(*torch.randint(5, (2, 9), device=device), (5, 5))
     x, values = (torch.randn(size, device=device, requires_grad=True) for size in [(5, 2), 9])

@@ -59,7 +59,7 @@ def csr_lookup(
 ) -> Tensor:
     """The value at each (row, col) of a CSR matrix.
 
-    `values` gets gradients of any order, which have the same bits on every run, on every device.
+    `values` gets gradients of any order, which have the same bits on every run.
 
     Args:
         indptr: `[num_rows + 1]` offsets into `indices`. Each index tensor is int32 or int64.
