@@ -393,7 +393,7 @@ class CSR(AttentionMethods, SamplingMethods):
 
         Args:
             values: `[nnz, ...]`, of any real dtype or bool. Its gradient has the same bits on every
-                run, on every device.
+                run.
             rows: as in `find`.
             cols: as in `find`.
             fill_value: the value of a cell that is not stored.
