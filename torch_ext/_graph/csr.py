@@ -1,7 +1,7 @@
 """A sparse pattern that is checked, sorted and transposed once, and then used many times."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -9,14 +9,14 @@ from torch.types import Device
 
 from torch_ext import _compat
 from torch_ext._graph import formats, saving
+from torch_ext._graph.aggregation import AggregationMethods
 from torch_ext._graph.attention import AttentionMethods
 from torch_ext._graph.derived import Derived, give_derived
 from torch_ext._graph.formats import Listing
+from torch_ext._graph.lookup import LookupMethods
 from torch_ext._graph.pattern import Census, Pattern
 from torch_ext._graph.sampling import SamplingMethods
 from torch_ext._library import ops
-from torch_ext._ops.lookup import csr_find, csr_lookup
-from torch_ext._ops.segment import Reduce, segment_softmax
 
 _NO_TENSOR = (
     "a torch_ext.CSR is not a tensor. Only torch_ext's layers take one as their graph; to anything "
@@ -24,7 +24,7 @@ _NO_TENSOR = (
 )
 
 
-class CSR(AttentionMethods, SamplingMethods):
+class CSR(LookupMethods, AggregationMethods, AttentionMethods, SamplingMethods):
     """The stored cells of a sparse matrix, without values. It never changes.
 
     Make one with `from_coo`, `from_csr`, `from_torch` or `from_scipy`. Every per-entry tensor that
@@ -351,146 +351,6 @@ class CSR(AttentionMethods, SamplingMethods):
             csr = CSR(self._pattern, self._census, self._pattern.hash_index())
         csr._derived = self._with_caches()._derived
         return csr
-
-    def find(self, rows: Tensor, cols: Tensor) -> Tensor:
-        """The id of the entry at each (row, col).
-
-        Args:
-            rows: int32 or int64, of any shape. One out of range is an error.
-            cols: int32 or int64, which broadcast with `rows`. One out of range is a miss.
-
-        Returns:
-            int64 ids in the broadcast shape, and -1 for a miss. Of duplicates, the first listed.
-
-        Examples:
-            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
-            >>> graph.find(torch.tensor([1]), torch.tensor([0, 1, 2]))
-            tensor([ 2, -1,  0])
-        """
-        indptr, indices, order, _ = self._pattern
-        return csr_find(indptr, indices, rows, cols, order, **self._search_hints)
-
-    def contains(self, rows: Tensor, cols: Tensor) -> Tensor:
-        """Whether each (row, col) is stored.
-
-        Args:
-            rows: int32 or int64, of any shape. One out of range is an error.
-            cols: int32 or int64, which broadcast with `rows`. One out of range is a miss.
-
-        Returns:
-            Bools in the broadcast shape.
-
-        Examples:
-            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
-            >>> graph.contains(torch.tensor([0, 0]), torch.tensor([1, 2]))
-            tensor([ True, False])
-        """
-        indptr, indices, _, _ = self._pattern
-        return csr_find(indptr, indices, rows, cols, **self._search_hints) >= 0
-
-    def lookup(self, values: Tensor, rows: Tensor, cols: Tensor, fill_value: float = 0) -> Tensor:
-        """The value at each (row, col).
-
-        Args:
-            values: `[nnz, ...]`, of any real dtype or bool. Its gradient has the same bits on every
-                run.
-            rows: as in `find`.
-            cols: as in `find`.
-            fill_value: the value of a cell that is not stored.
-
-        Returns:
-            `values[find(rows, cols)]`, with `fill_value` for each miss.
-
-        Examples:
-            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
-            >>> graph.lookup(torch.tensor([7, 8, 9]), torch.tensor([1]), torch.tensor([0, 1, 2]))
-            tensor([9, 0, 7])
-        """
-        self._require_rows("lookup", "values", values, self.nnz, "entries")
-        indptr, indices, order, _ = self._pattern
-        return csr_lookup(
-            indptr, indices, values, rows, cols, order, fill_value=fill_value, **self._search_hints
-        )
-
-    @property
-    def _search_hints(self) -> dict[str, Any]:
-        return {"sorted_indices": True, "hash_index": self._hash_index}
-
-    def spmm(
-        self,
-        x: Tensor,
-        values: Tensor | None = None,
-        reduce: Reduce = "sum",
-        *,
-        combine: Literal["mul", "add"] = "mul",
-        activation: Literal["relu"] | None = None,
-    ) -> Tensor:
-        """`out[r] = reduce(values[e] * x[c])` over the entries e = (r, c).
-
-        Args:
-            x: `[cols, F]` or `[cols, H, F]` floats.
-            values: `[nnz]`, `[nnz, H]`, or a whole row of features for each entry. Without them, a
-                term is `x[c]`.
-            reduce: "sum", "mean", "max" or "min". Of tied extremes, the entry listed first takes
-                the gradient.
-            combine: "add" adds `values[e]` in place of multiplying by it.
-            activation: "relu" is applied to each entry's term.
-
-        Returns:
-            `[rows, F]` or `[rows, H, F]`. An empty row gives 0.
-
-        Examples:
-            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
-            >>> x = torch.tensor([[1.0], [10], [100]])
-            >>> graph.spmm(x, torch.tensor([2.0, 3, 4])).tolist()
-            [[30.0], [204.0]]
-        """
-        self._require_rows("spmm", "x", x, self.shape[1], "columns")
-        own, transpose = self._pattern[:3], self._transpose_for(x)
-        is_plain = combine == "mul" and activation is None and (values is None or values.dim() == 1)
-        out: Tensor = (
-            ops.csr_spmm.default(*own, x, values, reduce, *transpose)
-            if is_plain
-            else ops._spmm.default(*own, *transpose, x, values, reduce, combine, activation)
-        )
-        return out
-
-    def sddmm(self, a: Tensor, b: Tensor, op: Literal["dot", "add"] = "dot") -> Tensor:
-        """For each entry (r, c), the dot product or the sum of `a[r]` and `b[c]`.
-
-        Args:
-            a: `[rows, ..., F]` floats.
-            b: `[cols, ..., F]`, with the dtype and trailing shape of `a`.
-            op: "dot", over the last dimension, or "add".
-
-        Returns:
-            `[nnz, ...]` for "dot", and `[nnz, ..., F]` for "add".
-
-        Examples:
-            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
-            >>> graph.sddmm(torch.tensor([[2.0], [3]]), torch.tensor([[1.0], [10], [100]]))
-            tensor([300.,  20.,   3.])
-        """
-        self._require_rows("sddmm", "b", b, self.shape[1], "columns")
-        out: Tensor = ops.csr_sddmm.default(*self._pattern[:3], a, b, op, *self._transpose_for(b))
-        return out
-
-    def softmax(self, scores: Tensor) -> Tensor:
-        """The softmax over each row's entries, for each trailing position.
-
-        Args:
-            scores: `[nnz, ...]` floats.
-
-        Returns:
-            Weights in the shape of `scores`. A row of only -inf gives 0.
-
-        Examples:
-            >>> graph = CSR.from_coo(torch.tensor([1, 0, 1]), torch.tensor([2, 1, 0]), (2, 3))
-            >>> graph.softmax(torch.zeros(3))
-            tensor([0.5000, 1.0000, 0.5000])
-        """
-        self._require_rows("softmax", "scores", scores, self.nnz, "entries")
-        return segment_softmax(scores, self._pattern.indptr, edge_ids=self._pattern.order)
 
     def _transpose_for(self, *tensors: Tensor | None) -> tuple[Tensor | None, ...]:
         """Only the gradients of these need it."""
