@@ -14,7 +14,7 @@ from benchmarks.attention import attention_cases, attention_layer_cases
 from benchmarks.changing import changing_cases
 from benchmarks.csr import csr_cases
 from benchmarks.custom_op import custom_op_cases
-from benchmarks.harness import Case, Harness, default_device
+from benchmarks.harness import Case, Harness, add_device_option
 from benchmarks.host import host_cases
 from benchmarks.layers import layer_cases
 from benchmarks.lookup import lookup_cases
@@ -61,7 +61,7 @@ SUITES: dict[str, Callable[[Setting], Iterator[Case]]] = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
+    add_device_option(parser)
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument(
         "--shrink",

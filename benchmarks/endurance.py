@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import default_device
+from benchmarks.harness import add_device_option
 from benchmarks.memory_watch import READINGS
 
 ROOT = Path(__file__).parents[1]
@@ -72,14 +72,12 @@ def report(name: str, kind: str, readings: list[int]) -> bool:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.endurance", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
+    add_device_option(parser)
     parser.add_argument("--steps", type=int, default=10_000, help="of the optimiser")
     parser.add_argument("--only", nargs="+", choices=EXAMPLES, default=list(EXAMPLES))
     arguments = parser.parse_args()
     if arguments.steps < READINGS:
         parser.error(f"--steps must be at least {READINGS}")
-    if arguments.device == "cuda" and default_device() != "cuda":
-        parser.error("--device cuda: there is no GPU to use")
     return arguments
 
 

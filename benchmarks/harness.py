@@ -1,5 +1,6 @@
 """Checks and times one workload, ours beside every peer."""
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -70,8 +71,15 @@ class WrongResultError(AssertionError):
     pass
 
 
-def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() and torch_ext.built_with_cuda() else "cpu"
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    best = "cuda" if torch.cuda.is_available() and torch_ext.built_with_cuda() else "cpu"
+
+    def usable(name: str) -> str:
+        if name == "cuda" and best != "cuda":
+            parser.error("--device cuda: there is no GPU to use")
+        return name
+
+    parser.add_argument("--device", type=usable, choices=["cpu", "cuda"], default=best)
 
 
 def wall_time(run: Run, device: torch.device, seconds: float = 0.02) -> float:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 import torch_ext
 from benchmarks.graphs import uniform
-from benchmarks.harness import Harness, Run, default_device, peak_bytes
+from benchmarks.harness import Harness, Run, add_device_option, peak_bytes
 from benchmarks.layers import step
 from benchmarks.peers import has_package
 from torch_ext import CSR, cluster, scatter
@@ -107,14 +107,12 @@ def available_jobs() -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     names = available_jobs()
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device())
+    add_device_option(parser)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument(
         "--nodes", type=int, help="at the smaller size (default: 2**18 on a GPU, 2**14 on a CPU)"
     )
     arguments = parser.parse_args()
-    if arguments.device == "cuda" and default_device() != "cuda":
-        parser.error("--device cuda: there is no GPU to use")
     if arguments.nodes is None:
         arguments.nodes = 2**18 if arguments.device == "cuda" else 2**14
     if arguments.nodes < CLOUD:

@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import resource
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
@@ -12,6 +11,7 @@ from op_table import OPS
 from toolchain import run, succeeded
 
 import torch_ext
+from benchmarks.memory_watch import bytes_in_use
 from torch_ext import CSR
 from torch_ext._build.commands import TORCH, include_flags
 
@@ -50,13 +50,8 @@ def test_ten_thousand_steps_with_flat_memory(device):
 
 def memory_around_training(device):
     def in_use():
-        if device == "cuda":
-            return torch.cuda.memory_allocated(), resident()
-        return 0, resident()
-
-    def resident():
-        with open("/proc/self/statm") as sizes:  # noqa: PTH123
-            return int(sizes.read().split()[1]) * resource.getpagesize()
+        sizes = bytes_in_use()
+        return sizes["allocated"] if device == "cuda" else 0, sizes["resident"]
 
     csr = CSR.from_coo(*random_coo(300, (100, 100), device), (100, 100))
     x = torch.randn(100, 8, device=device, requires_grad=True)
