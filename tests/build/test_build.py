@@ -130,6 +130,7 @@ def test_a_killed_build_leaves_nothing_in_the_way(how, tiny, tmp_path):
             "no compiled library suits .*, and TORCH_EXT_NO_COMPILE forbids",
         ),
         ("TORCH_EXT_CXXFLAGS", "-Dreturn=?", "output is in .*build.log\n.*error"),
+        ("TORCH_EXT_CXXFLAGS", "-lno_such_library", "cannot find -lno_such_library"),
     ],
 )
 def test_a_problem_gets_a_short_message(name, value, message, tiny, monkeypatch):
@@ -160,8 +161,9 @@ def test_a_cpu_kernel_is_kept_when_torch_changes(tiny, monkeypatch, capfd):
 
 
 @pytest.fixture
-def with_kernels(with_a_gpu, tiny):
-    toolkit()
+def with_kernels(tiny, request):
+    toolkit()  # before with_a_gpu makes any torch look like a CUDA build
+    request.getfixturevalue("with_a_gpu")
     for name in ["first", "second"]:
         exported = 'extern "C" __attribute__((visibility("default")))'
         source = f"{exported}\nint launch_{name}() {{ return {len(name)}; }}\n"

@@ -89,6 +89,6 @@ def _run_ninja(work: Path, outputs: list[str], lock: int) -> None:
     log = work / "build.log"
     log.write_text("".join(output))
     if ninja.returncode != 0:
-        pattern = r"\b(error|fatal)\b *:|Killed|multiple definition"
+        pattern = r"\b(error|fatal)\b *:|Killed|multiple definition|\bld: (?!warning)"
         errors = [line[:300] for line in output if re.search(pattern, line)] or output[-3:]
         raise BuildError(f"compiling failed. The whole output is in {log}\n{''.join(errors[:5])}")
