@@ -44,7 +44,8 @@ def test_machine_code_suits_the_gpus_that_torchs_own_would(cuda, tiny, monkeypat
     if cuda == "13.2" and not hasattr(torch.cuda, "_device_requirement"):
         pytest.skip("this torch is older than CUDA 13.2")
     known = [number for number in torch.cuda.DEVICE_REQUIREMENT if number >= 75]
-    for built, gpu in itertools.product(known, repeat=2):
+    # Torch's releases disagree on a pair that cannot occur: a driver for sm_110 calls Thor 11.0.
+    for built, gpu in sorted(set(itertools.product(known, repeat=2)) - {(110, 101)}):
         suits = tiny.target.runs_on(f"{built / 10:.1f}", divmod(gpu, 10), cuda)
         assert suits == torch.cuda._code_compatible_with_device(gpu, built), (built, gpu)
 
