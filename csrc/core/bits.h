@@ -32,12 +32,7 @@ TORCH_EXT_HOST_DEVICE int highest_bit(Word word) {
 
 // The number of bits that hold every index below `count`.
 TORCH_EXT_HOST_DEVICE inline int index_bits(int64_t count) {
-  if (count <= 1) return 0;
-#ifdef TORCH_EXT_DEVICE_PASS
-  return 64 - __clzll(count - 1);
-#else
-  return 64 - __builtin_clzll(count - 1);
-#endif
+  return count <= 1 ? 0 : highest_bit(count - 1) + 1;
 }
 
 // A bijection on Bits-bit words in which every bit of the input stirs every bit of the output. The

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch_geometric import EdgeIndex
 
 from torch_ext._graph.block import Block
@@ -104,6 +105,12 @@ def old_self_loops(edge_index: Any, nodes: int) -> Tensor:
     if derived is None:
         return last_self_loops(*edge_index.coo(), nodes)
     return derived.last_self_loops.value
+
+
+def with_loop_weights(weight: Tensor, old_loops: Tensor, default: int) -> Tensor:
+    """With one for each new loop: as in PyG, that of the last loop that its node had."""
+    choices = functional.pad(weight, (1, 0), value=default)
+    return torch.cat([weight, choices.index_select(0, old_loops + 1)])
 
 
 def for_pyg(edge_index: Any) -> Any:

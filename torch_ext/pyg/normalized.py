@@ -11,7 +11,7 @@ from torch_ext._graph.csr import CSR
 from torch_ext._ops.segment import segment_reduce
 from torch_ext.pyg.fallback import FusedLayer, Methods, fused_reduction, is_sparse
 from torch_ext.pyg.functions import plain
-from torch_ext.pyg.graphs import for_pyg, listed, old_self_loops
+from torch_ext.pyg.graphs import for_pyg, listed, old_self_loops, with_loop_weights
 from torch_ext.pyg.messages import Messages, checked_weight, messages
 
 
@@ -73,10 +73,7 @@ def adjacency(
     else:
         weight = checked_weight(given, edge_index)
         if self_loops:
-            # As in PyG, a new loop takes the weight of the last that its node had.
-            choices = functional.pad(weight, (1, 0), value=loop_weight)
-            inherited = choices.index_select(0, old_self_loops(edge_index, nodes) + 1)
-            weight = torch.cat([weight, inherited])
+            weight = with_loop_weights(weight, old_self_loops(edge_index, nodes), loop_weight)
         weight = weight.to(torch.promote_types(exact, weight.dtype))
     if normalize:
         degree = segment_reduce(weight, graph.indptr, edge_ids=graph.ids)[:, None]

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.parameter import is_lazy
 from torch_geometric import nn
 
@@ -18,6 +17,7 @@ from torch_ext.distributed._shard import Shard, Travelling
 from torch_ext.distributed._sharded import ShardedCSR
 from torch_ext.distributed._team import form_of
 from torch_ext.pyg.fallback import has_hook_on_a_step
+from torch_ext.pyg.graphs import with_loop_weights
 
 
 def _facts_of(layer: Any) -> list[str]:
@@ -90,11 +90,9 @@ def normalised_sum(layer: Any, x: Tensor, graph: ShardedCSR, given: Tensor | Non
     exact = torch.promote_types(x.dtype, torch.float32)
     if layer.add_self_loops:
         if weight is not None:
-            # As in PyG, a new loop takes the weight of the last that its node had.
             source, target = local_edges(graph)
-            choices = functional.pad(weight, (1, 0), value=2 if layer.improved else 1)
             loops = last_self_loops(target, source, len(shard.nodes))
-            weight = torch.cat([weight, choices.index_select(0, loops + 1)])
+            weight = with_loop_weights(weight, loops, 2 if layer.improved else 1)
         shard = shard.with_self_loops
     if weight is None:
         values = shard.unit_weights_normalised(exact)

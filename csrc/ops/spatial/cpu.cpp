@@ -17,11 +17,11 @@ void write_pairs(const CellList& list, const PairList& out, int64_t known, Works
 }
 
 void search_tiles(Search& search, Workspace& workspace) {
-  next_pass<AllPairs>(search, Steps{workspace});
+  next_pass<AllPairs, Counter, Selector>(search, Steps{workspace});
 }
 
 void search_tree(Search& search, Workspace& workspace) {
-  next_pass<TreeIndex>(search, Steps{workspace});
+  next_pass<TreeIndex, Counter, Selector>(search, Steps{workspace});
 }
 
 void pick_farthest(const FarthestPoints& job, Workspace& workspace) {

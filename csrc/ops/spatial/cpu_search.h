@@ -259,7 +259,7 @@ struct ByQuery {
   static constexpr auto build = Walk<T>::build;
 
   template <typename Collector>
-  static void collect(const Search& search) {
+  static void collect(const Search& search, const Steps& /*steps*/) {
     if (search.faults.any()) return;
     parallel_for(search.queries.count, 64, [&](int64_t begin, int64_t end) {
       with_wide_vectors([&] {
@@ -274,9 +274,6 @@ struct ByQuery {
       });
     });
   }
-
-  static void count(const Search& search, const Steps& /*steps*/) { collect<Counter<T>>(search); }
-  static void select(const Search& search, const Steps& /*steps*/) { collect<Selector<T>>(search); }
 };
 
 template <typename T>

@@ -133,8 +133,8 @@ struct Survey {
   }
 };
 
-// An Index has `build(points, steps)`, `count(search, steps)` and `select(search, steps)`.
-template <template <typename> typename Index, typename T, typename Steps>
+// An Index has `build(points, steps)` and `collect<Collector>(search, steps)`.
+template <typename T, typename Index, typename Counter, typename Selector, typename Steps>
 void first_pass(Search& search, const Steps& steps) {
   const bool pads = search.has_radius && search.most <= Search::kMostPadded;
   const int64_t queries = search.queries.count;
@@ -144,25 +144,29 @@ void first_pass(Search& search, const Steps& steps) {
   search.padded = pads ? padded : nullptr;
   search.faults.clear(steps);
   steps.each(greater(search.points.count, queries), Survey<T>{search});
-  search.index = Index<T>::build(search.points, steps);
+  search.index = Index::build(search.points, steps);
   if (pads) {
-    Index<T>::select(search, steps);
+    Index::template collect<Selector>(search, steps);
   } else if (search.has_radius) {
-    Index<T>::count(search, steps);
+    Index::template collect<Counter>(search, steps);
   }
   steps.scan(search.starts + 1, queries);
 }
 
 // Runs the first pass, or once the search has its output, the second.
-template <template <typename> typename Index, typename Steps>
+template <template <typename> typename Index, template <typename> typename Counter,
+          template <typename> typename Selector, typename Steps>
 void next_pass(Search& search, const Steps& steps) {
-  if (search.point_ids == nullptr) {
-    TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, first_pass<Index, Accumulator<T>>(search, steps));
-  } else if (search.padded != nullptr) {
-    steps.each(search.queries.count * search.most, Unpad{search});
-  } else {
-    TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, Index<Accumulator<T>>::select(search, steps));
-  }
+  const auto run = [&]<typename T>() {
+    if (search.point_ids == nullptr) {
+      first_pass<T, Index<T>, Counter<T>, Selector<T>>(search, steps);
+    } else if (search.padded != nullptr) {
+      steps.each(search.queries.count * search.most, Unpad{search});
+    } else {
+      Index<T>::template collect<Selector<T>>(search, steps);
+    }
+  };
+  TORCH_EXT_DISPATCH_FLOAT(search.dtype, T, run.template operator()<Accumulator<T>>());
 }
 
 // Each is next_pass(). There are both points and queries.

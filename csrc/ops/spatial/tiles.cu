@@ -124,19 +124,12 @@ struct AllPairs {
     launch(tile_kernel<T, Collector>, Vectorized(threads).block_range(kThreads, kThreads),
            steps.stream, search);
   }
-
-  static void count(const Search& search, const Steps& steps) {
-    collect<Counter<T>>(search, steps);
-  }
-  static void select(const Search& search, const Steps& steps) {
-    collect<Selector<T>>(search, steps);
-  }
 };
 
 }  // namespace
 
 void launch_search_tiles(Search& search, Workspace& workspace, StreamHandle stream) {
-  next_pass<AllPairs>(search, Steps{workspace, stream});
+  next_pass<AllPairs, Counter, Selector>(search, Steps{workspace, stream});
 }
 
 }  // namespace torch_ext::ops

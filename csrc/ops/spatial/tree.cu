@@ -108,19 +108,12 @@ struct TreeIndex {
            Vectorized(search.queries.count * kLanes).block_range(64, 128), steps.stream, search,
            Tree<T>(search.index, search.points.count));
   }
-
-  static void count(const Search& search, const Steps& steps) {
-    collect<Counter<T>>(search, steps);
-  }
-  static void select(const Search& search, const Steps& steps) {
-    collect<Selector<T>>(search, steps);
-  }
 };
 
 }  // namespace
 
 void launch_search_tree(Search& search, Workspace& workspace, StreamHandle stream) {
-  next_pass<TreeIndex>(search, Steps{workspace, stream});
+  next_pass<TreeIndex, Counter, Selector>(search, Steps{workspace, stream});
 }
 
 }  // namespace torch_ext::ops
