@@ -100,6 +100,23 @@ def _file_including(files: list[Path], work: Path, name: str) -> str:
     return name
 
 
+def _host_units(work: Path) -> dict[Path, Path]:
+    """The file to compile, by its name in messages.
+
+    A folder's glue is compiled as one, since each unit spends seconds on PyTorch's templates.
+    """
+    parts: dict[Path, list[Path]] = {}
+    for source in sources(".cpp"):
+        parts.setdefault(source if source.name == "cpu.cpp" else source.parent, []).append(source)
+    units = {}
+    for name, files in parts.items():
+        if len(files) == 1:
+            units[files[0]] = SOURCES / files[0]
+        else:
+            units[name] = Path(_file_including(files, work, f"units/{'-'.join(name.parts)}.cpp"))
+    return units
+
+
 def _ninja_lines(target: Target, work: Path) -> Iterator[str]:
     compiler = find_compiler()
     toolkit = find_toolkit(target.architectures) if target.architectures else None
@@ -121,13 +138,8 @@ def _ninja_lines(target: Target, work: Path) -> Iterator[str]:
         glue, precompiled = [*glue, "-include", header], ["|", _escaped(f"{header}.gch")]
     yield _compile_rule("glue", glue)
 
-    units = {source: SOURCES / source for source in sources(".cpp")}
-    # Compiled as one, these take a third of the time.
-    if binding := [source for source in units if source.parent == PRECOMPILED.parent]:
-        units = {source: path for source, path in units.items() if source not in binding}
-        units[PRECOMPILED.parent] = Path(_file_including(binding, work, "binding.cpp"))
     host_objects, gpu_objects = [], []
-    for source, path in units.items():
+    for source, path in _host_units(work).items():
         rule, folder = ("cpu", "cpu") if source.name == "cpu.cpp" else ("glue", glue_folder)
         inputs = [_escaped(path), *(precompiled if rule == "glue" else [])]
         yield _step(f"{folder}/{source}.o", rule, inputs, source)

@@ -18,7 +18,7 @@ using at::Tensor;
 
 namespace {
 
-constexpr OpChecks kCheck("_attention");
+constexpr OpChecks kSweepCheck("_attention");
 
 c10::SymDimVector followed_by(c10::SymDimVector shape, std::initializer_list<c10::SymInt> more) {
   shape.append(more);
@@ -81,7 +81,7 @@ class StagedJob : public AttentionJob {
   void run(Sweep which, Pattern pattern, int64_t sources) {
     sweep = which;
     if (!needs_ids()) pattern.ids = Tensor();
-    TensorPass pass(kCheck, pattern, pattern.nnz(), values_, row_width(values_) / width_);
+    TensorPass pass(kSweepCheck, pattern, pattern.nnz(), values_, row_width(values_) / width_);
     pass.with_sources_below(sources);
     if (writes_entries()) pass.with_distinct_ids();
     if (pattern.rows() == 0) return;

@@ -16,7 +16,7 @@ namespace {
 
 using at::Tensor;
 
-constexpr OpChecks kCheck("cluster.fps");
+constexpr OpChecks kFpsCheck("cluster.fps");
 
 // The points of one graph, which may have none.
 struct Run {
@@ -35,9 +35,9 @@ std::vector<Run> runs_in_batch(const Tensor& any_batch) {
   std::vector<Run> runs;
   for (int64_t i = 0, count = batch.numel(); i < count; ++i) {
     if (i == 0 || graphs[i] != graphs[i - 1]) {
-      if (graphs[i] < 0) raise_fault(kCheck, Faults::word_for(Fault::kGraphOutOfRange, i));
+      if (graphs[i] < 0) raise_fault(kFpsCheck, Faults::word_for(Fault::kGraphOutOfRange, i));
       if (i > 0 && graphs[i] < graphs[i - 1]) {
-        raise_fault(kCheck, Faults::word_for(Fault::kBatchDescends, i));
+        raise_fault(kFpsCheck, Faults::word_for(Fault::kBatchDescends, i));
       }
       runs.push_back({graphs[i], i, i});
     }
@@ -47,15 +47,15 @@ std::vector<Run> runs_in_batch(const Tensor& any_batch) {
 }
 
 std::vector<Run> runs_in_ptr(const Tensor& any_ptr, int64_t points) {
-  kCheck.index_list("ptr", any_ptr);
+  kFpsCheck.index_list("ptr", any_ptr);
   const Tensor ptr = on_host(any_ptr, at::kLong);
   const auto* starts = ptr.const_data_ptr<int64_t>();
   std::vector<Run> runs;
   for (int64_t i = 0; i + 1 < ptr.numel(); ++i) {
     TORCH_CHECK_VALUE(starts[i] >= 0 && starts[i] <= starts[i + 1] && starts[i + 1] <= points,
-                      "torch_ext.", kCheck.op(), ": ptr gives graph ", i, " the points ", starts[i],
-                      " to ", starts[i + 1], ", which is not a range within the ", points,
-                      " points");
+                      "torch_ext.", kFpsCheck.op(), ": ptr gives graph ", i, " the points ",
+                      starts[i], " to ", starts[i + 1], ", which is not a range within the ",
+                      points, " points");
     runs.push_back({i, starts[i], starts[i + 1]});
   }
   return runs;
@@ -66,11 +66,12 @@ std::vector<Cloud> plan(const std::vector<Run>& runs, const Tensor& any_ratios) 
   std::vector<Cloud> clouds;
   Cloud last{};
   for (const auto& [graph, begin, end] : runs) {
-    TORCH_EXT_REQUIRE(kCheck, ratios.numel() == 1 || graph < ratios.numel(),
+    TORCH_EXT_REQUIRE(kFpsCheck, ratios.numel() == 1 || graph < ratios.numel(),
                       "ratio must be one number, or one for each graph, and has none for graph ",
                       graph);
     const float ratio = ratios.const_data_ptr<float>()[ratios.numel() == 1 ? 0 : graph];
-    TORCH_EXT_REQUIRE(kCheck, ratio >= 0 && ratio <= 1, "ratio must be from 0 to 1, got ", ratio);
+    TORCH_EXT_REQUIRE(kFpsCheck, ratio >= 0 && ratio <= 1, "ratio must be from 0 to 1, got ",
+                      ratio);
     // In float32, as torch_cluster has it: in float64, 0.07 of 100 would round up to 8.
     const auto share = static_cast<int64_t>(std::ceil(static_cast<float>(end - begin) * ratio));
     if (share == 0) continue;
@@ -84,15 +85,15 @@ std::vector<Cloud> plan(const std::vector<Run>& runs, const Tensor& any_ratios) 
 Tensor fps(const Tensor& src, const OptionalTensor& batch, const OptionalTensor& ptr,
            const Tensor& ratio, const OptionalTensor& any_seed) {
   const at::AutoDispatchBelowAutograd no_gradients;
-  kCheck.dtype("src", src, kCoordinateDtypes);
-  kCheck.not_0d("src", src);
-  check_point_count(kCheck, "src", src);
-  check_batch(kCheck, "batch", tensor_of(batch), "src", src);
-  if (any_seed) kCheck.seed(*any_seed, src);
+  kFpsCheck.dtype("src", src, kCoordinateDtypes);
+  kFpsCheck.not_0d("src", src);
+  check_point_count(kFpsCheck, "src", src);
+  check_batch(kFpsCheck, "batch", tensor_of(batch), "src", src);
+  if (any_seed) kFpsCheck.seed(*any_seed, src);
   const Tensor points = as_matrix(src, dtype_for_distances(src.scalar_type()));
   if (const Tensor is_finite = points.isfinite(); !is_finite.all().item<bool>()) {
     const auto first = is_finite.logical_not().nonzero()[0][0].item<int64_t>();
-    raise_fault(kCheck, Faults::word_for(Fault::kPointNotFinite, first));
+    raise_fault(kFpsCheck, Faults::word_for(Fault::kPointNotFinite, first));
   }
   std::vector<Run> runs{{0, 0, src.size(0)}};
   if (ptr || batch) runs = ptr ? runs_in_ptr(*ptr, src.size(0)) : runs_in_batch(*batch);

@@ -14,7 +14,7 @@ namespace {
 
 using at::Tensor;
 
-constexpr int64_t kBytesPerPair = 2 * sizeof(int64_t);
+constexpr int64_t kBytesPerIdPair = 2 * sizeof(int64_t);
 // Up to this many points, a GPU compares all pairs in less time than a tree's launches take.
 constexpr int64_t kMostForTiles = 8192;
 
@@ -108,7 +108,7 @@ Tensor find(const OpChecks& check, const Side& of_points, const Side& of_queries
   const int64_t total =
       waits ? rows.total(check)
             : query_count * std::min(request.most, count - (request.skips_same_index ? 1 : 0));
-  require_room(check, total, points.device(), kBytesPerPair);
+  require_room(check, total, points.device(), kBytesPerIdPair);
 
   Tensor pairs = at::empty({2, total}, longs);
   if (total == 0) return pairs;
