@@ -193,6 +193,18 @@ def test_groups_of_any_magnitude_are_each_accurate(device):
     assert_same(scatter.scatter_sum(src.flip(0), index.flip(0)), sums)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
+@pytest.mark.parametrize("count", [63, 64, 65, 277])
+def test_a_term_of_every_exponent_beside_the_largest(count, width, device):
+    # Each is alone in its group, so nothing may be lost on either side of the large terms' limit.
+    scales = 2.0 ** torch.linspace(-149, 126, count, dtype=torch.double).round()[:, None]
+    src = (scales * torch.tensor([1, -(2 - 2**-23), 0, 1 + 2**-23])[:width]).float().to(device)
+    index = torch.randperm(count, device=device)
+    assert_same(scatter.scatter_sum(src, index, 0)[index], src)
+    assert_same(scatter.scatter_max(src, index, 0)[0][index], src)
+    assert_close(scatter.scatter_softmax(src, index, 0), torch.ones_like(src))
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 @pytest.mark.parametrize("width", [1, 4, 20])
 def test_long_lists_are_accurate_and_repeat_their_bits(dtype, width, device):

@@ -128,7 +128,8 @@ def _ninja_lines(target: Target, work: Path) -> Iterator[str]:
     glue_folder = re.sub(r"[^\w.+]+", "-", f"{target.torch} {'cuda' if toolkit else 'cpu'}")
 
     # No -fno-trapping-math: with it, GCC 12 vectorises a conditional load of doubles wrongly.
-    yield _compile_rule("cpu", [*cxx, "-O3", *_OWN_HEADERS, *extra])
+    # Without -fno-math-errno, llrint and sqrt are calls.
+    yield _compile_rule("cpu", [*cxx, "-O3", "-fno-math-errno", *_OWN_HEADERS, *extra])
     precompiled = []
     if (SOURCES / PRECOMPILED).exists():
         # A compiler takes the precompiled form from beside the header that it is told to include.

@@ -1,7 +1,7 @@
 // Scatters of narrow rows without a sort. Integer atomics commute, so the bits are the same on
 // every run: a maximum is taken of ordered words, and a sum in 64-bit fixed point.
 //
-// Each step is called on every element of `src`, or of the result, and a CPU does that in order.
+// A step is called on a Term for each element of `src`, or on each cell of the result.
 #pragma once
 
 #include <cmath>
@@ -50,6 +50,14 @@ TORCH_EXT_HOST_DEVICE inline double power_of_two(int exponent) {
   return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
 }
 
+// An element of src, and where it goes.
+struct Term {
+  int64_t element;
+  int64_t entry;
+  int64_t cell;
+  float value;
+};
+
 // What the steps share. A cell is an element of the result, and its words start as 0.
 template <typename T>
 struct Cells {
@@ -62,15 +70,12 @@ struct Cells {
   uint32_t* peaks;
   T* out;
 
-  // Calls visit(cell, value, entry) for an element of src, unless its index is bad.
-  template <typename Visit>
-  TORCH_EXT_HOST_DEVICE void with_cell(int64_t element, const Visit& visit) const {
-    const int64_t entry = width.divide(element);
-    const int64_t target = targets.index[entry];
-    const auto value = static_cast<float>(load_read_only(src + element));
-    if (targets.expect(target, entry))
-      visit(element + (target - entry) * width.value(), value, entry);
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE float value_of(int64_t element) const {
+    return static_cast<float>(load_read_only(src + element));
   }
+
+  // Whether a step has no use for such a term, whose index then need not be read.
+  TORCH_EXT_HOST_DEVICE static bool skips(float /*value*/) { return false; }
 };
 
 // A sum has two words. A term that is near the largest of all fits the first exactly, on a scale
@@ -82,9 +87,21 @@ struct FixedSum {
   static constexpr uint32_t kNan = 256;
   static constexpr int kBias = 126;  // a float is below 2^(exponent - kBias)
   static constexpr int kFloatBits = 24;
+  // After a ReLU, half of the terms are 0. Leaving them out spares a GPU an atomic, and costs a CPU
+  // a misprediction.
+#ifdef TORCH_EXT_DEVICE_PASS
+  static constexpr bool kAddsZeros = false;
+#else
+  static constexpr bool kAddsZeros = true;
+#endif
 
+  // These work on the bits, since a CPU loop that compares floats does not vectorise.
+  TORCH_EXT_HOST_DEVICE static uint32_t magnitude_of(float value) {
+    return bit_cast<uint32_t>(value) & INT32_MAX;
+  }
   TORCH_EXT_HOST_DEVICE static uint32_t exponent_of(float value) {
-    return is_nan(value) ? kNan : (bit_cast<uint32_t>(value) >> 23) & 255;
+    const uint32_t magnitude = magnitude_of(value);
+    return (magnitude >> 23) + (magnitude > kInfinite << 23 ? kNan - kInfinite : 0);
   }
 
   template <typename T>
@@ -92,10 +109,12 @@ struct FixedSum {
     Word64* large_terms;
     uint32_t* top;  // the largest finite exponent
 
-    [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_large(float value) const {
-      const uint32_t exponent = exponent_of(value);
-      return exponent < kInfinite &&
-             exponent + (this->term_bits - kFloatBits) >= load_read_only(top);
+    // Whether a term is for the second word. The subtraction wraps for a 0, which is not.
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_other(float value) const {
+      const int least = static_cast<int>(load_read_only(top)) - (this->term_bits - kFloatBits);
+      const uint32_t small_ones = least > 0 ? (least << 23) - 1 : 0;
+      const uint32_t magnitude = magnitude_of(value);
+      return (magnitude - 1 < small_ones) | (magnitude >= kInfinite << 23);
     }
     [[nodiscard]] TORCH_EXT_HOST_DEVICE Word64 fixed(float value, uint32_t peak) const {
       return std::llrint(value * power_of_two(this->term_bits + kBias - static_cast<int>(peak)));
@@ -116,14 +135,15 @@ struct FixedSum {
     [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t steps() const {
       return ceil_div(elements, kElements);
     }
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t finite_exponent_of(int64_t element) const {
+      const uint32_t exponent = magnitude_of(this->value_of(element)) >> 23;
+      return exponent * static_cast<uint32_t>(exponent < kInfinite);
+    }
     TORCH_EXT_HOST_DEVICE void operator()(int64_t step) const {
       uint32_t largest = 0;
       TORCH_EXT_UNROLL
       for (int k = 0; k < kElements; ++k) {
-        const int64_t element = lesser(step + k * steps(), elements - 1);
-        const uint32_t exponent =
-            exponent_of(static_cast<float>(load_read_only(this->src + element)));
-        largest = greater(largest, exponent < kInfinite ? exponent : 0);
+        largest = greater(largest, finite_exponent_of(lesser(step + k * steps(), elements - 1)));
       }
       raise_to(this->top, largest);
     }
@@ -131,30 +151,28 @@ struct FixedSum {
 
   template <typename T>
   struct AddLarge : Sums<T> {
-    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      this->with_cell(element, [&](int64_t cell, float value, int64_t /*entry*/) {
-        if (this->is_large(value)) {
-          add_to(this->large_terms + cell, this->fixed(value, load_read_only(this->top)));
-        } else {
-          raise_to(this->peaks + cell, exponent_of(value));
-        }
-      });
+    TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
+      if (this->is_other(term.value)) {
+        raise_to(this->peaks + term.cell, exponent_of(term.value));
+      } else if (kAddsZeros || term.value != 0) {
+        add_to(this->large_terms + term.cell, this->fixed(term.value, load_read_only(this->top)));
+      }
     }
   };
 
   template <typename T>
   struct AddOthers : Sums<T> {
-    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      const auto value = static_cast<float>(load_read_only(this->src + element));
-      if (value == 0 || this->is_large(value)) return;
-      this->with_cell(element, [&](int64_t cell, float /*value*/, int64_t /*entry*/) {
-        const uint32_t peak = load_read_only(this->peaks + cell);
-        if (peak < kInfinite) {
-          add_to(this->words + cell, this->fixed(value, peak));
-        } else if (std::abs(value) == INFINITY) {
-          add_to(this->words + cell, value > 0 ? 1 : Word64{1} << 32);
-        }
-      });
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE bool skips(float value) const {
+      return !this->is_other(value);
+    }
+
+    TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
+      const uint32_t peak = load_read_only(this->peaks + term.cell);
+      if (peak < kInfinite) {
+        add_to(this->words + term.cell, this->fixed(term.value, peak));
+      } else if (std::abs(term.value) == INFINITY) {
+        add_to(this->words + term.cell, term.value > 0 ? 1 : Word64{1} << 32);
+      }
     }
   };
 
@@ -177,37 +195,44 @@ struct FixedSum {
 struct FixedSoftmax {
   template <typename T>
   struct FindPeaks : Cells<T> {
-    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      this->with_cell(element, [&](int64_t cell, float score, int64_t /*entry*/) {
-        raise_to(this->peaks + cell, ordered(score));
-      });
+    TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
+      raise_to(this->peaks + term.cell, ordered(term.value));
+    }
+  };
+
+  // Such a step is also given the exponential of below_peak(term), which a CPU takes in vectors.
+  template <typename T>
+  struct WithPowers : Cells<T> {
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE float peak_of(const Term& term) const {
+      return from_ordered(load_read_only(this->peaks + term.cell));
+    }
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE float below_peak(const Term& term) const {
+      return term.value - peak_of(term);
     }
   };
 
   template <typename T>
-  struct Add : Cells<T> {
-    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      this->with_cell(element, [&](int64_t cell, float score, int64_t /*entry*/) {
-        const float term = exp_up_to_0(score - from_ordered(load_read_only(this->peaks + cell)));
-        if (term > 0) add_to(this->words + cell, std::llrint(term * power_of_two(this->term_bits)));
-      });
+  struct Add : WithPowers<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(const Term& term, float power) const {
+      if (power > 0)
+        add_to(this->words + term.cell, std::llrint(power * power_of_two(this->term_bits)));
     }
   };
 
   // As in segment_softmax, scores that are all -inf give 0, and one of +inf or NaN spoils the rest.
   template <typename T>
-  struct Finish : Cells<T> {
-    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      this->with_cell(element, [&](int64_t cell, float score, int64_t /*entry*/) {
-        const float peak = from_ordered(load_read_only(this->peaks + cell));
-        const float sum = static_cast<float>(load_read_only(this->words + cell)) *
-                          static_cast<float>(power_of_two(-this->term_bits));
-        this->out[element] =
-            static_cast<T>(peak == -INFINITY ? 0 : exp_up_to_0(score - peak) / sum);
-      });
+  struct Finish : WithPowers<T> {
+    TORCH_EXT_HOST_DEVICE void operator()(const Term& term, float power) const {
+      const auto word = static_cast<int64_t>(load_read_only(this->words + term.cell));
+      const float sum =
+          static_cast<float>(word) * static_cast<float>(power_of_two(-this->term_bits));
+      this->out[term.element] = static_cast<T>(this->peak_of(term) == -INFINITY ? 0 : power / sum);
     }
   };
 };
+
+template <typename Step>
+concept TakesPowers = requires(Step step, Term term) { step.below_peak(term); };
 
 // The value goes above the entry in one word, and of equal values the first entry is the greatest.
 struct PackedExtreme {
@@ -215,11 +240,9 @@ struct PackedExtreme {
   struct Compare : Cells<T> {
     float sign;
 
-    TORCH_EXT_HOST_DEVICE void operator()(int64_t element) const {
-      this->with_cell(element, [&](int64_t cell, float value, int64_t entry) {
-        raise_to(this->words + cell,
-                 Word64{ordered(sign * value)} << 32 | ~static_cast<uint32_t>(entry));
-      });
+    TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
+      raise_to(this->words + term.cell,
+               Word64{ordered(sign * term.value)} << 32 | ~static_cast<uint32_t>(term.entry));
     }
   };
 

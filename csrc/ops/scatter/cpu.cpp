@@ -2,25 +2,9 @@
 
 #include <cstring>
 
-#include "ops/scatter/kernel.h"
+#include "ops/scatter/cpu_atomic.h"
 
 namespace torch_ext::ops::cpu {
-namespace {
-
-struct OneThread {
-  static void clear(void* memory, int64_t bytes) {
-    if (bytes > 0) std::memset(memory, 0, bytes);
-  }
-
-  // The step is a copy, which stores cannot alias.
-  static void for_each(int64_t count, const auto step) {
-    with_wide_vectors([&] {
-      for (int64_t i = 0; i < count; ++i) step(i);
-    });
-  }
-};
-
-}  // namespace
 
 void scatter_atomically(const AtomicScatter& job, Workspace& workspace) {
   job.run(workspace, OneThread{});

@@ -11,6 +11,26 @@ __global__ void step_kernel(int64_t count, TORCH_EXT_GRID_CONSTANT const Step st
   for (const int64_t i : grid_stride(count)) step(i);
 }
 
+// For each element of src.
+template <typename Step>
+struct OnTerm {
+  Step step;
+
+  __device__ void operator()(int64_t element) const {
+    const float value = step.value_of(element);
+    if (step.skips(value)) return;
+    const int64_t entry = step.width.divide(element);
+    const int64_t target = step.targets.index[entry];
+    if (!step.targets.expect(target, entry)) return;
+    const Term term{element, entry, element + (target - entry) * step.width.value(), value};
+    if constexpr (TakesPowers<Step>) {
+      step(term, exp_up_to_0(step.below_peak(term)));
+    } else {
+      step(term);
+    }
+  }
+};
+
 struct Gpu {
   StreamHandle stream;
 
@@ -21,6 +41,11 @@ struct Gpu {
   template <typename Step>
   void for_each(int64_t count, const Step& step) const {
     launch(step_kernel<Step>, Vectorized(count), stream, count, step);
+  }
+
+  template <typename Step>
+  void for_each_term(int64_t elements, const Step& step) const {
+    for_each(elements, OnTerm<Step>{step});
   }
 };
 

@@ -25,7 +25,7 @@ struct AtomicScatter {
   void* out;
   int64_t* positions;  // only of an extreme
 
-  // `device` has clear(memory, bytes) and for_each(count, step).
+  // `device` has clear(memory, bytes), for_each(count, step) and for_each_term(elements, step).
   void run(Workspace& workspace, const auto& device) const {
     TORCH_EXT_DISPATCH_FLOAT(
         dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
@@ -50,16 +50,16 @@ struct AtomicScatter {
       const FixedSum::Sums<T> sums{cells, words + results, cells.peaks + results};
       const FixedSum::FindTop<T> find_top{sums, elements};
       device.for_each(find_top.steps(), find_top);
-      device.for_each(elements, FixedSum::AddLarge<T>{sums});
-      device.for_each(elements, FixedSum::AddOthers<T>{sums});
+      device.for_each_term(elements, FixedSum::AddLarge<T>{sums});
+      device.for_each_term(elements, FixedSum::AddOthers<T>{sums});
       device.for_each(results, FixedSum::Finish<T>{sums});
     } else if (kind == Kind::kSoftmax) {
-      device.for_each(elements, FixedSoftmax::FindPeaks<T>{cells});
-      device.for_each(elements, FixedSoftmax::Add<T>{cells});
-      device.for_each(elements, FixedSoftmax::Finish<T>{cells});
+      device.for_each_term(elements, FixedSoftmax::FindPeaks<T>{cells});
+      device.for_each_term(elements, FixedSoftmax::Add<T>{{cells}});
+      device.for_each_term(elements, FixedSoftmax::Finish<T>{{cells}});
     } else {
       const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
-      device.for_each(elements, PackedExtreme::Compare<T>{cells, sign});
+      device.for_each_term(elements, PackedExtreme::Compare<T>{cells, sign});
       device.for_each(results, PackedExtreme::Finish<T>{cells, sign, count});
     }
   }
