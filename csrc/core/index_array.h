@@ -16,6 +16,10 @@ struct IndexArray {
     return is_int64 ? load_read_only(static_cast<const int64_t*>(data) + i)
                     : load_read_only(static_cast<const int32_t*>(data) + i);
   }
+
+  [[nodiscard]] const void* address(int64_t i) const {
+    return static_cast<const char*>(data) + i * (is_int64 ? 8 : 4);
+  }
 };
 
 struct MutableIndexArray {

@@ -133,6 +133,19 @@ def test_walks_stay_at_a_dead_end(device, mode):
     assert walks.tolist() == [[0, 0, 0, 0], [3, 3, 3, 3], [1, 2, 1, 2]]
 
 
+@pytest.mark.parametrize("p", [1, 0.5])
+def test_a_walk_does_not_depend_on_those_after_it(p, device):
+    csr = csr_of(torch.randint(40, (120, 2)).tolist(), (40, 40), device)
+    starts = torch.randint(40, (100,), device=device)
+
+    def first(count):
+        torch.manual_seed(1)
+        return csr.random_walk(starts[:count], 9, p=p)
+
+    for count in [1, 31, 32, 33]:
+        assert first(count).equal(first(100)[:count])
+
+
 def node2vec_paths(cells, start, length, p, q):
     paths = {(start,): 1.0}
     for _ in range(length):

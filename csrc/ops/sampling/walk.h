@@ -29,36 +29,47 @@ struct Walks {
   int64_t* nodes;
   int64_t* entries;  // where each step's is stored, or -1 at a dead end. It may be null
 
-  template <bool WithEntries>
-  TORCH_EXT_HOST_DEVICE void walk(int64_t i) const {
-    const Seed shared = load_seed(seed);
-    const Seed own{shared.key, shared.stream + i};
-    const bool is_biased = back != near || near != far;
-    int64_t* const path = nodes + i * (length + 1);
-    Place previous{};
-    Place here = place_of(starts[i]);
-    path[0] = here.node;
-    for (int64_t step = 0; step < length; ++step) {
-      int64_t entry = -1;
-      if (here.row.size() > 0) {
-        const int64_t counter = step * (kTries + 1);
-        entry = is_biased && step > 0
-                    ? biased_entry(previous, here.row, own, counter)
-                    : here.row.begin + philox(own, counter).below(here.row.size());
-        previous = here;
-        here = place_of(indices[entry]);
-      }
-      path[step + 1] = here.node;
-      if constexpr (WithEntries) entries[i * length + step] = entry;
-    }
-  }
-
- private:
   struct Place {
     int64_t node;
     Range row;
   };
 
+  struct Walker {
+    int64_t id;
+    Seed own;
+    Place previous;
+    Place here;
+  };
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_biased() const { return back != near || near != far; }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Walker start(int64_t i) const {
+    const Seed shared = load_seed(seed);
+    const Place first = place_of(starts[i]);
+    nodes[i * (length + 1)] = first.node;
+    return {i, {shared.key, shared.stream + i}, {}, first};
+  }
+
+  // The entry that a step takes, or -1 at a dead end.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t choose(const Walker& walker, int64_t step) const {
+    const Range& row = walker.here.row;
+    if (row.size() == 0) return -1;
+    const int64_t counter = step * (kTries + 1);
+    return is_biased() && step > 0 ? biased_entry(walker.previous, row, walker.own, counter)
+                                   : row.begin + philox(walker.own, counter).below(row.size());
+  }
+
+  template <bool WithEntries>
+  TORCH_EXT_HOST_DEVICE void follow(int64_t entry, Walker& walker, int64_t step) const {
+    if (entry >= 0) {
+      walker.previous = walker.here;
+      walker.here = place_of(indices[entry]);
+    }
+    nodes[walker.id * (length + 1) + step + 1] = walker.here.node;
+    if constexpr (WithEntries) entries[walker.id * length + step] = entry;
+  }
+
+ private:
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Place place_of(int64_t node) const {
     const bool exists = TORCH_EXT_EXPECT(
         node >= 0 && node < offsets.rows,
@@ -112,7 +123,12 @@ struct Walks {
 // For each walk.
 template <bool WithEntries>
 struct Walk : Walks {
-  TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const { walk<WithEntries>(i); }
+  TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const {
+    Walker walker = start(i);
+    for (int64_t step = 0; step < length; ++step) {
+      follow<WithEntries>(choose(walker, step), walker, step);
+    }
+  }
 };
 
 }  // namespace torch_ext::ops
