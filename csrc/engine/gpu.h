@@ -100,14 +100,19 @@ struct GpuEngine {
   // Spans are as long as can be, since each is a search and a cut, and then shortened to fill whole
   // waves of the kernel's warps: in a last wave that is not full, SMs idle for the time of a span.
   static Vectorized plan(Kernel kernel, const Groups& groups, Entries& entries) {
+    const detail::PlacedKernel placed(kernel);
+    const int longest = longest_span(placed.device(), placed.limits());
+    const int64_t shared = staging_bytes_per_block(longest);
     const int64_t warps =
-        detail::PlacedKernel(kernel).fullest({.block = kWalkBlock}).grid * kWarpsPerBlock;
+        placed.fullest({.block = kWalkBlock, .shared_bytes = shared}).grid * kWarpsPerBlock;
     const int64_t length = entries.offsets.rows + entries.offsets.entries;
-    const int64_t waves = ceil_div(ceil_div(length, kLongestSpan) * groups.passes, warps);
+    const int64_t waves = ceil_div(ceil_div(length, longest) * groups.passes, warps);
     const int64_t spans = greater<int64_t>(waves * warps / groups.passes, 1);
     const int shortest = greater(groups.count() * kRun, tuning::kShortestSpan);
     entries.span_length = greater<int64_t>(ceil_div(length, spans), shortest);
-    return Vectorized(entries.spans() * groups.passes * kLanes).block_range(kWalkBlock, kWalkBlock);
+    return Vectorized(entries.spans() * groups.passes * kLanes)
+        .block_range(kWalkBlock, kWalkBlock)
+        .shared_bytes(shared);
   }
 };
 

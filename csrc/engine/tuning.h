@@ -13,6 +13,8 @@ namespace torch_ext::ops::tuning {
 inline constexpr int kRun            =    8;  // * entries whose loads a lane has in flight
 inline constexpr int kWarpsPerBlock  =    4;  // * each has its own tile and marks in shared memory
 inline constexpr int kLongestSpan    = 2048;  // * two bytes of marks for each step
+inline constexpr int kLeastRoom      =  512;  // * for marks, even at the cost of a block. Not timed
+inline constexpr int kEnoughBlocksPerSm = 6;  // * spans are not shortened to fit more
 inline constexpr int kShortestSpan   =   64;  // * a span costs a search and a cut
 inline constexpr int kHeadFeaturesPerLane = 4;  // * in the steps on rows alone
 inline constexpr unsigned kStrayBlocks = 256; //   that look for entries in no row

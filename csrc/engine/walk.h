@@ -9,18 +9,10 @@
 #include "core/layout.h"
 #include "core/warp.h"
 #include "engine/entries.h"
-#include "engine/tuning.h"
+#include "engine/staging.h"
 #include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
-
-using tuning::kLongestSpan;
-using tuning::kRun;
-using tuning::kWarpsPerBlock;
-
-inline constexpr int kTileSize = kLanes * kRun;
-inline constexpr int kWalkBlock = kWarpsPerBlock * kLanes;
-static_assert(kLongestSpan % kTileSize == 0);
 
 // Which of a row's packs of features a lane has. A row of more than kLanes packs takes several
 // passes, each of which is a warp's work of its own.
@@ -89,7 +81,7 @@ class Walk {
   // Calls on_empty_rows(row, bits) on the empty ones among the 32 rows from `row`.
   template <typename OnEmptyRows>
   __device__ Walk(const Entries& entries, int64_t index, const OnEmptyRows& on_empty_rows)
-      : entries_(entries), shared_(of_this_warp()) {
+      : entries_(entries), shared_(of_this_warp(entries)) {
     const int64_t point = index * entries.span_length;
     const Range near = entries.rows_near(point);
     const auto is_finished = [&](int64_t row) { return entries.finish_of(row) <= point; };
@@ -108,7 +100,7 @@ class Walk {
   __device__ void mark_every_entry() {
     unsigned next = 0;
     for (int tile = (count_ - 1) & -kTileSize; tile >= 0; tile -= kTileSize) {
-      uint16_t* own = &shared_.marks[tile + lane_id() * kRun];
+      uint16_t* own = &shared_.marks()[tile + lane_id() * kRun];
       auto run = load_run(own);
       unsigned first = 0;
       TORCH_EXT_UNROLL
@@ -137,7 +129,7 @@ class Walk {
     for (int done = 0; done < count_; done += kTileSize) {
       const int64_t first = begin_.entry + done;
       const int count = lesser(count_ - done, kTileSize);
-      const Tile tile{shared_.sources,         shared_.ids,        shared_.marks + done, count,
+      const Tile tile{shared_.sources,         shared_.ids,        shared_.marks() + done, count,
                       has_sources ? 0 : first, has_ids ? 0 : first};
       // Positions within a tile are the same for every full one.
       if (has_sources || has_ids || needs_ids || done == 0 || count < kTileSize) {
@@ -156,15 +148,11 @@ class Walk {
   }
 
  private:
-  struct alignas(kPackBytes) Shared {
-    uint32_t sources[kTileSize];
-    uint32_t ids[kTileSize];
-    uint16_t marks[kLongestSpan];
-  };
-
-  __device__ static Shared& of_this_warp() {
-    __shared__ Shared of_each_warp[kWarpsPerBlock];
-    return of_each_warp[threadIdx.x / kLanes];
+  __device__ static Staging& of_this_warp(const Entries& entries) {
+    extern __shared__ Staging of_all_warps[];
+    const unsigned bytes = Staging::bytes_for(static_cast<unsigned>(entries.span_length));
+    char* const own = reinterpret_cast<char*>(of_all_warps) + threadIdx.x / kLanes * bytes;
+    return *reinterpret_cast<Staging*>(own);
   }
 
   // Bad offsets give wrong marks, but none outside the span or the rows.
@@ -172,7 +160,7 @@ class Walk {
   __device__ void mark_rows(int64_t end_point, const OnEmptyRows& on_empty_rows) {
     // Whole tiles, since the slots after the span's end are read too.
     for (int tile = 0; tile < static_cast<int>(entries_.span_length); tile += kTileSize) {
-      store_pack(&shared_.marks[tile + lane_id() * kRun], Pack<uint16_t, kRun>::of(0));
+      store_pack(&shared_.marks()[tile + lane_id() * kRun], Pack<uint16_t, kRun>::of(0));
     }
     __syncwarp();
     // Rows and entries count from the span's first from here on, in 32 bits.
@@ -203,7 +191,7 @@ class Walk {
       finished = open == 0 ? kLanes : trailing_zeros(open);
       const bool is_own = lane_id() < finished;
       if (is_own && end > greater(begin, 0)) {
-        shared_.marks[end - 1] = Mark::kIsLast | (begin < 0 ? Mark::kIsCut : 0) | row;
+        shared_.marks()[end - 1] = Mark::kIsLast | (begin < 0 ? Mark::kIsCut : 0) | row;
       }
       const unsigned empty = __ballot_sync(kAllLanes, is_own && end == begin);
       if (empty != 0) on_empty_rows(begin_.row + finished_rows_, empty);
@@ -217,7 +205,7 @@ class Walk {
     has_tail_ = count_ > last_end;
     __syncwarp();
     if (has_tail_ && lane_id() == 0)
-      shared_.marks[count_ - 1] = Mark::kIsLast | Mark::kIsCut | finished_rows_;
+      shared_.marks()[count_ - 1] = Mark::kIsLast | Mark::kIsCut | finished_rows_;
     __syncwarp();
   }
 
@@ -260,7 +248,7 @@ class Walk {
   }
 
   const Entries& entries_;
-  Shared& shared_;
+  Staging& shared_;
   Cursor begin_{};
   int finished_rows_ = 0;
   int count_ = 0;

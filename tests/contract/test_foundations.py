@@ -20,8 +20,8 @@ def engine_program(tmp_path_factory):
     return program
 
 
-def test_edge_features_are_a_small_struct(engine_program, device):
-    tests, count = ("Cpu*", 1) if device == "cpu" else ("Gpu*", 2)
+def test_the_engine_without_torch(engine_program, device):
+    tests, count = ("Cpu*:Staging*", 3) if device == "cpu" else ("Gpu*", 2)
     output = succeeded(run(engine_program, f"--gtest_filter={tests}"))
     assert re.search(rf"PASSED  \] {count} test", output)
 

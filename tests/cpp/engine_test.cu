@@ -1,4 +1,4 @@
-// The structs of engine_examples.h on both engines, beside plain loops.
+// The structs of engine_examples.h on both engines, beside plain loops, and how spans are sized.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -6,12 +6,14 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <tuple>
 #include <vector>
 
 #include "core/scan.h"
 #include "engine/cpu.h"
 #include "engine/gpu.h"
 #include "engine_examples.h"
+#include "torch_ext/launch/known_devices.h"
 
 namespace torch_ext::ops {
 
@@ -125,6 +127,32 @@ TEST_P(Engines, EdgeFeatures) {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Engines, testing::Values(false));
 INSTANTIATE_TEST_SUITE_P(Gpu, Engines, testing::Values(true));
+
+// As a reduce kernel with float weights, whose launch bounds ask for this many blocks.
+KernelLimits kernel_bounded_to(int blocks) {
+  return {kWalkBlock, 65536 / (blocks * kWalkBlock) / 8 * 8, 4096};
+}
+
+TEST(Staging, SpansAreAsLongAsTheDeviceHasRoomFor) {
+  DeviceLimits sm_86 = kA100;
+  sm_86.shared_per_sm = 100 << 10;
+  const std::tuple<DeviceLimits, int, int, int> cases[] = {
+      {kH100, 4, 2048, 4}, {kH100, 6, 2048, 6}, {kH100, 8, 2048, 7}, {kA100, 5, 2048, 5},
+      {kA100, 6, 1792, 6}, {sm_86, 3, 2048, 3}, {sm_86, 4, 1536, 4}, {sm_86, 5, 768, 5},
+      {sm_86, 6, 768, 5},  {kT4, 3, 1024, 3},   {kT4, 4, 512, 4},    {kT4, 6, 512, 4}};
+  for (const auto& [device, bound, length, blocks] : cases) {
+    SCOPED_TRACE(testing::Message() << device.shared_per_sm << " bytes, " << bound << " blocks");
+    const KernelLimits kernel = kernel_bounded_to(bound);
+    EXPECT_EQ(longest_span(device, kernel), length);
+    EXPECT_EQ(resident_blocks(device, kernel, kWalkBlock, staging_bytes_per_block(length)), blocks);
+  }
+}
+
+TEST(Staging, MarksHaveWholeTiles) {
+  EXPECT_EQ(Staging::bytes_for(1), 2048 + 512);
+  EXPECT_EQ(Staging::bytes_for(256), 2048 + 512);
+  EXPECT_EQ(Staging::bytes_for(257), 2048 + 1024);
+}
 
 TEST(GpuScan, CarriesTheSumFromPieceToPiece) {
   for (const int count : {0, 1, 2, 9, 10, 11, 19, 20, 1000}) {
