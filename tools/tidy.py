@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 sys.path.append("torch_ext")
@@ -30,15 +32,27 @@ def compiler_flags(source: Path) -> list[str]:
     return flags
 
 
-def is_clean(source: Path) -> bool:
+def shared_header_flags(scratch: Path) -> list[str]:
+    """Clang-tidy cannot write a precompiled header, but it does keep a module between runs."""
+    header = target.SOURCES / commands.PRECOMPILED
+    (modules := scratch / "torch.modulemap").write_text(
+        f'module torch [system] {{ header "{header}" export * }}'
+    )
+    flags = ["-fmodules", "-fno-implicit-module-maps", f"-fmodule-map-file={modules}"]
+    return [*flags, f"-fmodules-cache-path={scratch}", "-include", str(header)]
+
+
+def is_clean(glue_flags: list[str], source: Path) -> bool:
     command = ["clang-tidy", "--quiet", str(source), "--", *compiler_flags(source)]
+    if source.parts[0] == "csrc" and source.suffix == ".cpp" and source.name != "cpu.cpp":
+        command += glue_flags
     done = subprocess.run(command, capture_output=True, text=True)
     print(f"clang-tidy {source}\n{done.stdout}{done.stderr if done.returncode else ''}", end="")
     return done.returncode == 0
 
 
 if __name__ == "__main__":
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        sys.exit(
-            0 if all(list(pool.map(is_clean, list(map(Path, sys.argv[1:])) or sources()))) else 1
-        )
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        check = partial(is_clean, shared_header_flags(Path(folder)))
+        outcomes = list(pool.map(check, list(map(Path, sys.argv[1:])) or sources()))
+    sys.exit(0 if all(outcomes) else 1)

@@ -77,4 +77,4 @@ def test_importing_needs_nothing_of_the_compiler():
 def test_the_manual_states_and_ci_tests_the_range_of_torch():
     oldest, newest = map(torch_range.dotted, [torch_range.OLDEST, torch_range.NEWEST_TESTED])
     assert f"torch {oldest} to {newest}," in (ROOT / "docs/install.md").read_text()
-    assert re.findall(r"torch==(\d+\.\d+)", (ROOT / ".ci/run").read_text()) == [newest, oldest]
+    assert re.findall(r"torch==(\d+\.\d+)", (ROOT / ".ci/run").read_text()) == [oldest, newest]
