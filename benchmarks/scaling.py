@@ -58,6 +58,8 @@ class Inputs:
 
 
 JOBS: dict[str, Callable[[Inputs], Any]] = {
+    # Linear work at random places, for what the caches alone add.
+    "torch_index_select": lambda a: a.x.detach().index_select(0, a.col),
     "lower_bound": lambda a: torch_ext.lower_bound(a.keys, a.shuffled_keys),
     "from_coo": lambda a: CSR.from_coo(a.row, a.col, a.csr.shape),
     "find": lambda a: a.csr.find(a.row, a.col),

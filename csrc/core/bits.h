@@ -79,4 +79,11 @@ TORCH_EXT_HOST_DEVICE T* computed_once(T* pointer) {
   return pointer;
 }
 
+TORCH_EXT_HOST_DEVICE inline uint32_t computed_once(uint32_t offset) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  asm("" : "+r"(offset));
+#endif
+  return offset;
+}
+
 }  // namespace torch_ext::ops

@@ -36,7 +36,8 @@ constexpr int64_t staging_bytes_per_block(int span_length) {
   return int64_t{kWarpsPerBlock} * Staging::bytes_for(span_length);
 }
 
-// The longest span whose marks keep no block off an SM. A T4 has 64 KiB for them, and an H100 228.
+// The longest span that leaves as many blocks on an SM as kLeastRoom would, or enough of them. An
+// SM of a T4 has 64 KiB, and one of an H100 228.
 inline int longest_span(const DeviceLimits& device, const KernelLimits& kernel) {
   const auto blocks = [&](int span_length) {
     return resident_blocks(device, kernel, kWalkBlock, staging_bytes_per_block(span_length));

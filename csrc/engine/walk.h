@@ -151,8 +151,9 @@ class Walk {
   __device__ static Staging& of_this_warp(const Entries& entries) {
     extern __shared__ Staging of_all_warps[];
     const unsigned bytes = Staging::bytes_for(static_cast<unsigned>(entries.span_length));
-    char* const own = reinterpret_cast<char*>(of_all_warps) + threadIdx.x / kLanes * bytes;
-    return *reinterpret_cast<Staging*>(own);
+    // Left open to nvcc, this product costs the row gather seven registers and a block.
+    const unsigned offset = computed_once(threadIdx.x / kLanes * bytes);
+    return *reinterpret_cast<Staging*>(reinterpret_cast<char*>(of_all_warps) + offset);
   }
 
   // Bad offsets give wrong marks, but none outside the span or the rows.
