@@ -58,7 +58,8 @@ class Inputs:
 
 
 JOBS: dict[str, Callable[[Inputs], Any]] = {
-    # Linear work at random places, for what the caches alone add.
+    # Two yardsticks of linear work: what cache misses add, and what fresh memory adds to those.
+    "torch_embedding_bag": lambda a: torch.embedding_bag(a.x.detach(), a.col, a.indptr[:-1]),
     "torch_index_select": lambda a: a.x.detach().index_select(0, a.col),
     "lower_bound": lambda a: torch_ext.lower_bound(a.keys, a.shuffled_keys),
     "from_coo": lambda a: CSR.from_coo(a.row, a.col, a.csr.shape),
