@@ -27,8 +27,9 @@ struct alignas(kPackBytes) Staging {
   TORCH_EXT_HOST_DEVICE uint16_t* marks() { return reinterpret_cast<uint16_t*>(this + 1); }
 
   TORCH_EXT_HOST_DEVICE static constexpr unsigned bytes_for(unsigned span_length) {
-    return sizeof(Staging) +
-           (span_length + kTileSize - 1) / kTileSize * kTileSize * sizeof(uint16_t);
+    constexpr unsigned kOwn = sizeof(Staging);
+    constexpr unsigned kOfTile = kTileSize * sizeof(uint16_t);
+    return kOwn + (span_length + kTileSize - 1) / kTileSize * kOfTile;
   }
 };
 
