@@ -25,15 +25,22 @@ def group_for(group: str, graph: str) -> str:
     return group if graph in GRAPHS else f"{group}, other graphs"
 
 
-def half_cases(case: Case, function: Callable[..., Tensor], *floats: Tensor) -> Iterator[Case]:
+def half_cases(
+    case: Case,
+    function: Callable[..., Tensor],
+    *floats: Tensor,
+    bfloat16_target: float | None = None,
+) -> Iterator[Case]:
     """The same job in half precision, beside ours in float32."""
     for dtype in [torch.float16, torch.bfloat16]:
         ours = partial(function, *(tensor.to(dtype) for tensor in floats))
         group, name = f"{case.group.partition(',')[0]}, half", f"{case.name}, {dtype_text(dtype)}"
         peers = {"ours in float32": case.ours}
-        yield Case(
-            group, name, ours, peers, case.expected, case.bytes_moved // 2, tolerance=TOLERANCE
+        targets = (
+            {"fastest": bfloat16_target} if bfloat16_target and dtype == torch.bfloat16 else {}
         )
+        moved = case.bytes_moved // 2
+        yield Case(group, name, ours, peers, case.expected, moved, targets, tolerance=TOLERANCE)
 
 
 def sum_by_index(src: Tensor, row: Tensor, rows: int) -> Tensor:
@@ -82,7 +89,7 @@ def softmax_cases(setting: Setting) -> Iterator[Case]:
     in_pyg = importlib.import_module("torch_geometric.utils").softmax
     for name, graph in each_graph(setting):
         indptr, row = graph.csr(torch.int32)[0], graph.coo()[0]
-        for heads in [1, 8]:
+        for heads in [1, 3, 6, 8, 12]:
             scores = eighths(len(row), heads, device=setting.device) * 4
             peers = setting.torch_peers(in_pyg, scores, row, None, graph.nodes)
             peers["eager by offsets"] = partial(in_pyg, scores, None, indptr.long())
@@ -94,7 +101,7 @@ def softmax_cases(setting: Setting) -> Iterator[Case]:
                 peers,
                 peers["eager"](),
                 2 * scores.nbytes + indptr.nbytes,
-                setting.targets({"fastest": 4} if name in GRAPHS else {}),
+                setting.targets({"fastest": 4 if heads in (1, 8) else 5} if name in GRAPHS else {}),
                 tolerance=1e-5,
             )
             yield case

@@ -65,6 +65,18 @@ struct GpuEngine {
            Divisor(pass.heads), static_cast<int>(pass.head_width), lane_bits);
   }
 
+  // Finishes the rows that the spans of a reduction have cut.
+  template <typename Reducer>
+  void join(const Reduce<Reducer>& args) const {
+    if (args.spans == 1) return;
+    const int64_t width = args.pass.width;
+    if (args.bundles() > 0) {
+      launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * width), stream, args,
+             Divisor(width));
+    }
+    launch(join_kernel<Reducer>, Vectorized(args.spans * width), stream, args, Divisor(width));
+  }
+
  private:
   template <int N, typename Message, typename Reducer>
   void reduce_in_packs(Pass pass, const Message& message, const Reducer& reducer,
@@ -80,12 +92,7 @@ struct GpuEngine {
     const Reduce<Reducer> args(pass, reducer, out, workspace);
     launch(kernel, policy, stream, args, message, groups,
            Divisor(SumsOverHead<Message> ? groups.passes : args.spans), Divisor(room * N));
-    if (args.spans == 1) return;
-    const Divisor width(pass.width);
-    if (args.bundles() > 0) {
-      launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * pass.width), stream, args, width);
-    }
-    launch(join_kernel<Reducer>, Vectorized(args.spans * pass.width), stream, args, width);
+    join(args);
   }
 
   // A 16-byte pack if every head is whole aligned packs, and otherwise one.

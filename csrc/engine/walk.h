@@ -44,6 +44,12 @@ __device__ void for_each_item(const Divisor& inner, int64_t outer, const Visit& 
   }
 }
 
+// Where a point of the line is, found by the lanes of a warp.
+__device__ inline Cursor cursor_together(const Entries& entries, int64_t point) {
+  const auto is_finished = [&](int64_t row) { return entries.finish_of(row) <= point; };
+  return entries.cursor(partition_together(entries.rows_near(point), is_finished), point);
+}
+
 // An entry's mark is its row, counted from the span's first, and these flags.
 struct Mark {
   static constexpr unsigned kIsLast = 0x8000;  // of its row's entries in this span
@@ -83,9 +89,7 @@ class Walk {
   __device__ Walk(const Entries& entries, int64_t index, const OnEmptyRows& on_empty_rows)
       : entries_(entries), shared_(of_this_warp(entries)) {
     const int64_t point = index * entries.span_length;
-    const Range near = entries.rows_near(point);
-    const auto is_finished = [&](int64_t row) { return entries.finish_of(row) <= point; };
-    begin_ = entries.cursor(partition_together(near, is_finished), point);
+    begin_ = cursor_together(entries, point);
     mark_rows(point + entries.span_length, on_empty_rows);
   }
 

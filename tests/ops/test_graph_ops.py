@@ -30,7 +30,7 @@ def offsets(lengths):
 
 
 @pytest.mark.parametrize("name", LENGTHS)
-@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("width", [1, 3, 4])
 def test_rows_of_any_length(name, width, device):
     lengths = LENGTHS[name]().long()
     row, indptr = torch.repeat_interleave(lengths).to(device), offsets(lengths).to(device)
@@ -44,6 +44,23 @@ def test_rows_of_any_length(name, width, device):
     torch.testing.assert_close(
         torch_ext.segment_softmax(src, indptr), softmax.float(), rtol=1e-4, atol=0
     )
+
+
+@settings(max_examples=60)
+@given(
+    lengths=st.lists(st.integers(0, 30) | st.sampled_from([0, 1, 425, 1600, 7000]), max_size=60),
+    heads=st.integers(1, 17),
+    strays=st.tuples(*[st.sampled_from([0, 0, 3, 9000])] * 2),
+    masked=st.sampled_from([0, 0.1, 0.9]),
+    dtype=st.sampled_from(FLOATS),
+)
+def test_a_softmax_of_any_rows_and_heads(lengths, heads, strays, masked, dtype, device):
+    indptr = offsets(lengths) + strays[0]
+    scores = (4 * torch.randn(int(indptr[-1]) + strays[1], heads)).to(dtype)
+    scores[torch.rand(scores.shape) < masked] = -inf
+    scores[: strays[0]] = scores[int(indptr[-1]) :] = nan
+    found = torch_ext.segment_softmax(scores.to(device), indptr.to(device))
+    assert_close(found, references.segment_softmax(scores, indptr))
 
 
 @settings(max_examples=60)
