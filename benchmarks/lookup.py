@@ -55,7 +55,8 @@ def cases_for(name: str, graph: Graph, dtype: torch.dtype, setting: Setting) -> 
     if dtype == torch.int64:
         return
     # A harder job than the peers', which rely on the order.
-    yield Case("csr_find, order not promised", name, find, peers, expected)
+    target = {"fastest": 1.0} if setting.on_gpu else {}
+    yield Case("csr_find, order not promised", name, find, peers, expected, 0, target)
 
     values = torch.randn(len(graph.keys), device=setting.device)
     yield Case(

@@ -33,6 +33,22 @@ def test_any_matrix(lengths, cols, width, offset, sort, device):
     assert_same(on_device(torch_ext.csr_find), call(references.csr_find))
 
 
+@pytest.mark.parametrize("width", WIDTHS, ids=name_of)
+@pytest.mark.parametrize("cols", [3, 5000, 2**31])
+@pytest.mark.parametrize("count", [7, 30_000], ids=["scanned", "filtered"])
+def test_the_first_match_in_long_unsorted_rows(count, cols, width, device):
+    lengths = [1000, 24, 0, 1024, 33, 32, 8192, 8193, 5, 70_001, 1025, 300]
+    indptr, indices = random_csr(lengths, cols, sort=False, dtype=width)
+    # Each row is asked for its own columns, and for its neighbours', which share its lines.
+    at = torch.cat([torch.randint(len(indices), (count,)), indptr[:-1], indptr[1:] - 1])
+    rows = torch.searchsorted(indptr[1:], at, right=True)[:, None] + torch.tensor([-1, 0, 1])
+    # With few rows, even a few lookups would be filtered.
+    indptr = torch.cat([indptr, indptr[-1:].expand(1000)])
+    call = Call(indptr, indices, rows % len(lengths), indices[at, None])
+    on_device = call.to(device).map(lambda t: starting_at(3, t) if t.dim() == 1 else t)
+    assert_same(on_device(torch_ext.csr_find), call(references.csr_find))
+
+
 @pytest.mark.parametrize(
     "cols",
     [

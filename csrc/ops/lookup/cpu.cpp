@@ -35,9 +35,27 @@ void narrow(const Index* indices, RowQuery* queries, int count) {
   }
 }
 
+template <typename Index>
+LineFilter make_filter(const Index* indices, int64_t nnz, Workspace& workspace) {
+  constexpr int64_t kPagesForAThread = 16;
+  auto* words = workspace.take<uint32_t>(LineFilter::pages(nnz) * LineFilter::kWords);
+  parallel_for(LineFilter::pages(nnz), kPagesForAThread, [&](int64_t begin, int64_t end) {
+    for (int64_t page = begin; page < end; ++page) {
+      uint32_t* own = words + page * LineFilter::kWords;
+      std::fill_n(own, LineFilter::kWords, 0);
+      const int64_t first = page * LineFilter::kPage;
+      for (int64_t i = 0; i < lesser<int64_t>(nnz - first, LineFilter::kPage); ++i) {
+        const uint32_t line = 1U << (i / LineFilter::kLine);
+        LineFilter::for_each_word(indices[first + i], [&](uint32_t word) { own[word] |= line; });
+      }
+    }
+  });
+  return {words};
+}
+
 // Each of these two starts all of a group's loads before it needs the first.
 template <typename Index>
-void find_in_rows(const FindArgs& args, int64_t first, int count) {
+void find_in_rows(const FindArgs& args, const LineFilter& filter, int64_t first, int count) {
   const auto* indices = static_cast<const Index*>(args.indices);
   RowQuery queries[kFindGroup];
   for (int i = 0; i < count; ++i) {
@@ -45,7 +63,10 @@ void find_in_rows(const FindArgs& args, int64_t first, int count) {
     __builtin_prefetch(indices + queries[i].begin);
   }
   if (args.sorted_indices) narrow(indices, queries, count);
-  for (int i = 0; i < count; ++i) args.store(first + i, args.search<Index>(queries[i]));
+  for (int i = 0; i < count; ++i) {
+    args.store(first + i, args.sorted_indices ? args.search<Index>(queries[i])
+                                              : args.scan<Index>(queries[i], filter));
+  }
 }
 
 template <typename Index>
@@ -58,13 +79,24 @@ void find_by_hash(const FindArgs& args, int64_t first, int count) {
   for (int i = 0; i < count; ++i) args.find_by_hash<Index>(first + i, cells[i]);
 }
 
-// Queries [begin, end).
 template <typename Index>
-void find_stretch(const FindArgs& args, int64_t begin, int64_t end) {
-  const auto find_group = args.hash.slots != nullptr ? find_by_hash<Index> : find_in_rows<Index>;
-  for (; begin < end; begin += kFindGroup) {
-    find_group(args, begin, static_cast<int>(std::min<int64_t>(kFindGroup, end - begin)));
-  }
+void find_all(const FindArgs& args, Workspace& workspace) {
+  // Beside a lookup, an entry of the filter costs a CPU more than it does a GPU.
+  constexpr int64_t kHandicap = 4;
+  const LineFilter filter =
+      args.wants_filter(args.queries() / kHandicap)
+          ? make_filter(static_cast<const Index*>(args.indices), args.offsets.entries, workspace)
+          : LineFilter{};
+  parallel_for(args.queries(), 512, [&](int64_t begin, int64_t end) {
+    for (; begin < end; begin += kFindGroup) {
+      const auto count = static_cast<int>(std::min<int64_t>(kFindGroup, end - begin));
+      if (args.hash.slots != nullptr) {
+        find_by_hash<Index>(args, begin, count);
+      } else {
+        find_in_rows<Index>(args, filter, begin, count);
+      }
+    }
+  });
 }
 
 // Queries [begin, end).
@@ -101,10 +133,8 @@ void scatter_stretch(const ScatterArgs& args, int64_t begin, int64_t end) {
 
 }  // namespace
 
-void find(const FindArgs& args) {
-  parallel_for(args.queries(), 512, [&](int64_t begin, int64_t end) {
-    TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, find_stretch<Index>(args, begin, end));
-  });
+void find(const FindArgs& args, Workspace& workspace) {
+  TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, find_all<Index>(args, workspace));
 }
 
 void insert(const InsertArgs& args) {

@@ -23,40 +23,63 @@ __global__ void insert_kernel(const InsertArgs args) {
   for (const int64_t i : grid_stride(args.count)) args.insert(i);
 }
 
-// All lanes of a warp scan one row, a sector each.
+// A warp makes a page in shared memory, a line at a time.
+constexpr int kFilterWarps = 4;
+
 template <typename Index>
-__device__ int64_t scan_row_together(const Index* indices, int64_t nnz, const RowQuery& query) {
-  constexpr int64_t kSectorSize = Sector<Index>::kSize;
-  // The last round reaches a sector further, since the row may start inside one.
-  for (int64_t first = query.begin; first < query.end + kSectorSize;
-       first += kLanes * kSectorSize) {
-    const int64_t position = lesser(first + lane_id() * kSectorSize, query.end - 1);
-    const int64_t found = Sector<Index>(indices, nnz, position).first_match(query);
+__global__ void filter_kernel(const Index* indices, int64_t nnz, uint32_t* words) {
+  static_assert(LineFilter::kLine == kLanes);
+  __shared__ uint32_t of_each_warp[kFilterWarps][LineFilter::kWords];
+  uint32_t* const own = of_each_warp[threadIdx.x / kLanes];
+  for (const int64_t page : detail::warp_stride(LineFilter::pages(nnz), 1)) {
+    const int64_t first = page * LineFilter::kPage;
+    const auto last = static_cast<int>(lesser<int64_t>(nnz - first, LineFilter::kPage) - 1);
+    for (int word = lane_id(); word < LineFilter::kWords; word += kLanes) own[word] = 0;
+    __syncwarp();
+    TORCH_EXT_UNROLL_BY(16)
+    for (int line = 0; line < LineFilter::kPage / kLanes; ++line) {
+      const Index col = load_read_only(indices + first + lesser(line * kLanes + lane_id(), last));
+      LineFilter::for_each_word(col, [&](uint32_t word) { atomicOr(own + word, 1U << line); });
+    }
+    __syncwarp();
+    for (int word = lane_id(); word < LineFilter::kWords; word += kLanes) {
+      words[page * LineFilter::kWords + word] = own[word];
+    }
+  }
+}
+
+// All lanes of a warp scan one row, an aligned piece each. `piece` is a power of two.
+template <typename Index>
+__device__ int64_t scan_together(const FindArgs& args, const LineFilter& filter, int64_t piece,
+                                 const RowQuery& query) {
+  for (int64_t first = query.begin & -piece; first < query.end; first += kLanes * piece) {
+    const int64_t own = first + lane_id() * piece;
+    const int64_t found = args.scan<Index>(
+        {greater(own, query.begin), lesser(own + piece, query.end), query.col}, filter);
     const unsigned finders = __ballot_sync(kAllLanes, found != kAbsent);
-    if (finders != 0) return __shfl_sync(kAllLanes, found, trailing_zeros(finders));
+    if (finders != 0) return shuffle(found, trailing_zeros(finders));
   }
   return kAbsent;
 }
 
-// A lane scans its own row if that is short. The warp then takes the long ones in turn.
-template <typename Index>
-__global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args, int per_warp) {
-  constexpr int kShortRow = 8 * Sector<Index>::kSize;
-  const auto* indices = static_cast<const Index*>(args.indices);
-  for (const int64_t tile : Tiles<1>::of_warp(ceil_div(args.queries(), per_warp) * kLanes)) {
-    const int64_t i = tile / kLanes * per_warp + lane_id();
+// A lane scans its own row if that is a few pieces. The warp then takes the longer ones in turn.
+template <typename Index, bool IsFiltered>
+__global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args,
+                                     const uint32_t* words, int per_warp) {
+  constexpr int kPiece = IsFiltered ? LineFilter::kPage : Sector<Index>::kSize;
+  constexpr int kMostOwnPieces = 8;
+  const LineFilter filter{IsFiltered ? words : nullptr};
+  for (const int64_t first : detail::warp_stride(args.queries(), per_warp)) {
+    const int64_t i = first + lane_id();
     const bool is_live = lane_id() < per_warp && i < args.queries();
     const RowQuery own = is_live ? args.query<Index>(args.cell(i)) : RowQuery{};
-    const bool is_long = own.end - own.begin > kShortRow;
-    int64_t position = is_long ? kAbsent : scan_row(indices, args.offsets.entries, own);
+    const bool is_long = own.end - own.begin > kMostOwnPieces * kPiece;
+    int64_t position = is_long ? kAbsent : args.scan<Index>(own, filter);
 
     for (unsigned waiting = __ballot_sync(kAllLanes, is_long); waiting != 0;
          waiting &= waiting - 1) {
       const int owner = trailing_zeros(waiting);
-      const RowQuery shared{__shfl_sync(kAllLanes, own.begin, owner),
-                            __shfl_sync(kAllLanes, own.end, owner),
-                            __shfl_sync(kAllLanes, own.col, owner)};
-      const int64_t found = scan_row_together(indices, args.offsets.entries, shared);
+      const int64_t found = scan_together<Index>(args, filter, kPiece, shuffle(own, owner));
       if (lane_id() == owner) position = found;
     }
     if (is_live) args.store(i, position);
@@ -64,18 +87,27 @@ __global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args
 }
 
 template <typename Index>
-void find(const FindArgs& args, StreamHandle stream) {
+void find(const FindArgs& args, Workspace& workspace, StreamHandle stream) {
   const bool is_hashed = args.hash.slots != nullptr;
   if (is_hashed || args.sorted_indices) {
     launch(is_hashed ? find_hashed_kernel<Index> : find_sorted_kernel<Index>,
            Vectorized(args.queries()), stream, args);
     return;
   }
+  const int64_t nnz = args.offsets.entries;
+  uint32_t* words = nullptr;
+  if (args.wants_filter(args.queries())) {
+    constexpr int kBlock = kFilterWarps * kLanes;
+    words = workspace.take<uint32_t>(LineFilter::pages(nnz) * LineFilter::kWords);
+    launch(filter_kernel<Index>,
+           Vectorized(LineFilter::pages(nnz) * kLanes).block_range(kBlock, kBlock), stream,
+           static_cast<const Index*>(args.indices), nnz, words);
+  }
   // Few queries spread over more warps, so that their long rows do not wait for each other.
   const auto per_warp =
       static_cast<int>(lesser<int64_t>(ceil_div(args.queries(), resident_warps()), kLanes));
-  launch(find_unsorted_kernel<Index>, Vectorized(ceil_div(args.queries(), per_warp) * kLanes),
-         stream, args, per_warp);
+  launch(words != nullptr ? find_unsorted_kernel<Index, true> : find_unsorted_kernel<Index, false>,
+         Vectorized(ceil_div(args.queries(), per_warp) * kLanes), stream, args, words, per_warp);
 }
 
 // An item is N features of one query.
@@ -109,8 +141,8 @@ void gather(const GatherArgs& args, StreamHandle stream) {
 
 }  // namespace
 
-void launch_find(const FindArgs& args, StreamHandle stream) {
-  TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, find<Index>(args, stream));
+void launch_find(const FindArgs& args, Workspace& workspace, StreamHandle stream) {
+  TORCH_EXT_DISPATCH_INDEX(args.index_dtype, Index, find<Index>(args, workspace, stream));
 }
 
 void launch_insert(const InsertArgs& args, StreamHandle stream) {

@@ -8,6 +8,8 @@
 #include "core/launcher.h"
 #include "core/layout.h"
 #include "core/offsets.h"
+#include "core/workspace.h"
+#include "ops/lookup/filter.h"
 #include "ops/lookup/hash.h"
 #include "torch_ext/kernel/csr.h"
 #include "torch_ext/kernel/dispatch.h"
@@ -60,6 +62,23 @@ struct FindArgs {
     const auto* stored = static_cast<const Index*>(indices);
     return sorted_indices ? bisect_row(stored, offsets.entries, query)
                           : scan_row(stored, offsets.entries, query);
+  }
+
+  // Making one reads every entry. Long rows repay that after two lookups each, and a few of them
+  // may take most of the lookups.
+  [[nodiscard]] bool wants_filter(int64_t lookups) const {
+    return !sorted_indices && hash.slots == nullptr && offsets.entries >= 4 * LineFilter::kPage &&
+           lookups >= lesser(2 * offsets.rows, offsets.entries / 32);
+  }
+
+  // For an unsorted row. The filter may have no words, and a short row does not need it.
+  template <typename Index>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t scan(const RowQuery& query,
+                                                   const LineFilter& filter) const {
+    const auto* stored = static_cast<const Index*>(indices);
+    const bool is_filtered = filter.words != nullptr && query.end - query.begin > LineFilter::kLine;
+    return is_filtered ? filter.find(stored, offsets.entries, query)
+                       : scan_row(stored, offsets.entries, query);
   }
 
   template <typename Index>
@@ -152,13 +171,14 @@ struct ScatterArgs {
 };
 
 namespace cpu {
-void find(const FindArgs& args);
+void find(const FindArgs& args, Workspace& workspace);
 void insert(const InsertArgs& args);
 void gather(const GatherArgs& args);
 void scatter(const ScatterArgs& args);
 }  // namespace cpu
 
-TORCH_EXT_LAUNCHER void launch_find(const FindArgs& args, StreamHandle stream);
+TORCH_EXT_LAUNCHER void launch_find(const FindArgs& args, Workspace& workspace,
+                                    StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_insert(const InsertArgs& args, StreamHandle stream);
 TORCH_EXT_LAUNCHER void launch_gather(const GatherArgs& args, StreamHandle stream);
 

@@ -102,7 +102,7 @@ struct Cells {
                         .cols = index_array(each_col.tensor),
                         .col_layout = each_col.layout,
                         .ids = ids.mutable_data_ptr<int64_t>()};
-    on_device_of(ids, cpu::find, TORCH_EXT_ON_GPU(launch_find), args);
+    on_device_of(ids, cpu::find, TORCH_EXT_ON_GPU(launch_find), args, WorkspaceBeside(ids));
     return ids;
   }
 
