@@ -16,6 +16,7 @@ HEADER = (
     "| op | work | ours, µs | peers, µs | speed-up | target | of copy | scratch |\n"
     "|---|---|--:|---|--:|---|--:|--:|"
 )
+MEAN_TARGETS = {"search, many keys": 4.5, "spmm against cuSPARSE": 1.5}
 
 
 def cpu_name() -> str:
@@ -73,6 +74,14 @@ def table_row(result: Result) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def mean_line(group: str, speedups: list[float]) -> str:
+    mean = statistics.geometric_mean(speedups)
+    line = f"- {group}: geometric mean {mean:.2f} over {len(speedups)}"
+    if (target := MEAN_TARGETS.get(group)) is None:
+        return line
+    return f"{line}, target on a GPU {target}{' **missed**' * (mean < target)}"
+
+
 def geometric_means(results: list[Result]) -> list[str]:
     groups: dict[str, list[float]] = {}
     for result in results:
@@ -81,10 +90,7 @@ def geometric_means(results: list[Result]) -> list[str]:
             groups.setdefault(name, []).append(result.speedup("deterministic"))
     for result in results:
         groups.setdefault(result.group, []).append(result.speedup())
-    return [
-        f"- {group}: geometric mean {statistics.geometric_mean(speedups):.2f} over {len(speedups)}"
-        for group, speedups in groups.items()
-    ]
+    return [mean_line(group, speedups) for group, speedups in groups.items()]
 
 
 def plot(results: list[Result], title: str) -> Figure:

@@ -24,12 +24,12 @@ class Workload:
 
     def gpu_target(self) -> float:
         if self.queries < MANY or self.rows > 1 or self.dtype.itemsize < 4 or self.keys < 4000:
-            return 0.95
+            return 1
         if self.sorted_queries:
-            return 1.5 if self.keys <= 2**24 else 0.95
+            return 1.5 if self.keys <= 2**24 else 1
         if self.keys >= 2**20:
             return 3 if self.dtype.itemsize == 4 else 2
-        return 1.5 if self.keys <= 60_000 else 0.95
+        return 1.5 if self.keys <= 60_000 else 1
 
     def draw(self, count: int, device: torch.device) -> torch.Tensor:
         shape = (self.rows, count) if self.rows > 1 else (count,)
@@ -40,22 +40,26 @@ class Workload:
         return torch.randint(torch.iinfo(self.dtype).max, shape, dtype=self.dtype, device=device)
 
 
-KEY_COUNTS = [250, 4000, 60_000, 2**20, 2**24, 2**27]
+FEW_KEYS, MANY_KEYS = [250, 4000, 60_000], [2**20, 2**24, 2**27]
 WORKLOADS = {
     "search": [
-        *(Workload(keys) for keys in sorted([*KEY_COUNTS, 20_000, 300_000, 5_000_000, 50_000_000])),
-        *(Workload(keys, torch.int64) for keys in KEY_COUNTS),
+        *(Workload(keys) for keys in sorted([*FEW_KEYS, 20_000, 300_000])),
+        *(Workload(keys, torch.int64) for keys in FEW_KEYS),
         Workload(8, torch.float32),
         Workload(60_000, torch.float32),
-        Workload(2_500_000, torch.float32, skewed=True),
         Workload(20_000, torch.float64),
         Workload(5_000_000, torch.float64),
         Workload(4000, torch.float16),
         Workload(2**20, torch.bfloat16),
     ],
+    "search, many keys": [
+        *(Workload(keys) for keys in sorted([*MANY_KEYS, 5_000_000, 50_000_000])),
+        *(Workload(keys, dtype) for dtype in [torch.int64, torch.float32] for keys in MANY_KEYS),
+        Workload(2_500_000, torch.float32, skewed=True),
+    ],
     "search, sorted queries": [
-        *(Workload(keys, sorted_queries=True) for keys in KEY_COUNTS),
-        *(Workload(keys, torch.int64, sorted_queries=True) for keys in [4000, 2**20, 2**24, 2**27]),
+        *(Workload(keys, sorted_queries=True) for keys in FEW_KEYS + MANY_KEYS),
+        *(Workload(keys, torch.int64, sorted_queries=True) for keys in [4000, *MANY_KEYS]),
         *(Workload(keys, torch.float32, sorted_queries=True) for keys in [4000, 60_000]),
     ],
     "search, few queries": [

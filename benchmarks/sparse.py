@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import cusparse
-from benchmarks.graphs import GRAPHS, Graph, each_graph
+from benchmarks.graphs import Graph, each_graph
 from benchmarks.harness import Case, Run
 from benchmarks.peers import Setting
 from benchmarks.segment import eighths, group_for, half_cases
@@ -36,7 +36,7 @@ def graph_case(
     peers: dict[str, Run],
     right: Tensor,
 ) -> Case:
-    targets = setting.targets({"fastest": 1} if graph in GRAPHS else {})
+    targets = setting.targets({"fastest": 1})
     return Case(group_for(op, graph), f"{graph}, {width} features", ours, peers, right, 0, targets)
 
 
@@ -61,10 +61,9 @@ def spmm_cases(setting: Setting) -> Iterator[Case]:
             yield case
             if setting.on_gpu:
                 direct = cusparse.spmm_peers(matrix.crow_indices(), col, values, x)
-                yield replace(
-                    case, group=group_for("spmm against cuSPARSE", name), peers=direct, targets={}
-                )
-            yield from half_cases(case, csr.spmm, x, values)
+                yield replace(case, group=group_for("spmm against cuSPARSE", name), peers=direct)
+            target = 1.7 if setting.on_gpu and width == 128 else None
+            yield from half_cases(case, csr.spmm, x, values, bfloat16_target=target)
 
 
 def sddmm_cases(setting: Setting) -> Iterator[Case]:

@@ -166,6 +166,29 @@ def test_unsorted_keys_give_an_index_in_range(shape, device):
         assert 0 <= found.min() <= found.max() <= length
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32], ids=name_of)
+@pytest.mark.parametrize("order", ["scattered", "ascending", "descending", "partly ascending"])
+@pytest.mark.parametrize("count", [2**22, 2**24 + 4099], ids=["one batch", "two"])
+def test_many_queries_of_keys_that_overflow_the_cache(dtype, order, count):
+    length = torch.cuda.get_device_properties().L2_cache_size // 4 + 5
+    keys, values = (torch.randint(length, (n,), device="cuda").to(dtype) for n in [length, count])
+    keys = at_odd_offset(keys.sort().values)
+    values[:4] = torch.tensor([-1, length, 0, nan if dtype.is_floating_point else 1])
+    if order != "scattered":
+        part = values[: count // 3] if order == "partly ascending" else values
+        part.copy_(part.sort(descending=order == "descending").values)
+    lower, upper = (torch.searchsorted(keys, values, right=right) for right in [False, True])
+    expected = [lower, upper, torch.where(lower < upper, lower, length)]
+    for name, answer in zip(SEARCHES, expected, strict=True):
+        assert_same(getattr(torch_ext, name)(keys, values), answer)
+    torch.cuda.reset_peak_memory_stats()
+    found = torch_ext.lower_bound(keys, values, out_int32=True)
+    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    assert_same(found, lower.int())
+    assert scratch <= keys.nbytes / 2 + 10 * min(count, 2**24)
+
+
 def test_flushing_denormals_does_not_move_zero():
     keys, values = torch.tensor([-1.0, -0.0, 0.0, 1.0]), torch.tensor([0.0, -0.0])
     if not torch.set_flush_denormal(True):

@@ -74,13 +74,18 @@ class Tree {
                                    int64_t (&counts)[N]) const {
     uint32_t at[N];
     plan_.table.count(table, probes, at);
+    // Aiming leaves no registers for searching in pairs.
+    const bool are_scattered = !MayAim && window_of(at).size() > kCloseEntries;
     TORCH_EXT_UNROLL_BY(1)
-    for (int below = plan_.depth - 1; below >= 0; --below) descend(below, probes, at);
-    search_run(probes, at, counts);
+    for (int below = plan_.depth - 1; below >= 0; --below)
+      descend(below, probes, are_scattered, at);
+    search_run(probes, at, are_scattered, counts);
   }
 
  private:
   static constexpr int kFanOutBits = fan_out_bits(sizeof(Key));
+  // Of the table, among a warp's queries.
+  static constexpr uint32_t kCloseEntries = 16;
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t entries(int level) const {
     return plan_.runs >> (level * kFanOutBits);
@@ -90,7 +95,7 @@ class Tree {
   }
 
   template <typename Probe, int N>
-  TORCH_EXT_HOST_DEVICE void descend(int to_level, const Probe (&probes)[N],
+  TORCH_EXT_HOST_DEVICE void descend(int to_level, const Probe (&probes)[N], bool are_scattered,
                                      uint32_t (&at)[N]) const {
     const Key* nodes[N];
     TORCH_EXT_UNROLL
@@ -98,7 +103,7 @@ class Tree {
       nodes[q] = computed_once(level(to_level));
       at[q] *= kFanOut<Key>;
     }
-    search_nodes(nodes, probes, at);
+    search_nodes(nodes, probes, are_scattered, at);
     TORCH_EXT_UNROLL
     for (uint32_t& entry : at) entry = lesser(entry, entries(to_level));
   }
@@ -106,7 +111,7 @@ class Tree {
   // `run` is the first run whose last key is above the limit; plan_.runs means the tail.
   template <typename Probe, int N>
   TORCH_EXT_HOST_DEVICE void search_run(const Probe (&probes)[N], const uint32_t (&run)[N],
-                                        int64_t (&counts)[N]) const {
+                                        bool are_scattered, int64_t (&counts)[N]) const {
     const Key* starts[N];
     uint32_t at[N] = {};
     TORCH_EXT_UNROLL
@@ -114,9 +119,10 @@ class Tree {
       starts[q] = computed_once(body_ + uint64_t{lesser(run[q], plan_.runs - 1)} * plan_.run_size);
     }
 
-    // Queries that lie close together find their runs in cache, where bisecting is cheaper.
-    const bool close = N > 1 && run[N - 1] - run[0] <= plan_.close_runs;
-    if (MayAim && plan_.aim && !close) {
+    // Queries that lie close together share their runs, and then bisecting is cheaper.
+    const bool may_aim = MayAim && plan_.aim;
+    const Window window = may_aim ? window_of(run) : Window{};
+    if (may_aim && window.size() > plan_.close_runs) {
       // Read now, while the descent's nodes are still in L1.
       Key before[N];
       Key last[N];
@@ -130,11 +136,15 @@ class Tree {
         at[q] = aim_in_run(starts[q], plan_.run_size, before[q], last[q], probes[q].limit);
       }
     } else {
+      if (may_aim) {
+        const uint32_t runs = lesser(window.last + 1, plan_.runs) - window.first;
+        prefetch_together(body_ + uint64_t{window.first} * plan_.run_size, runs * plan_.run_size);
+      }
       const uint32_t leaf_size = plan_.run_size >= kFanOut<Key> ? kFanOut<Key> : 1;
       for (uint32_t step = plan_.run_size / 2; step >= leaf_size; step /= 2) {
         bisect_step(starts, probes, step, at);
       }
-      if (leaf_size > 1) search_nodes(starts, probes, at);
+      if (leaf_size > 1) search_nodes(starts, probes, are_scattered, at);
     }
 
     bool at_an_end = false;

@@ -2,6 +2,7 @@
 
 #include "core/warp.h"
 #include "ops/search/index.h"
+#include "ops/search/presort.h"
 #include "ops/search/queries.h"
 #include "torch_ext/launch/launch.h"
 
@@ -101,6 +102,33 @@ __global__ void __launch_bounds__(kLargestBlock, 1)
   }
 }
 
+// For one row. Presorted queries are taken across their chunks, a tile of each at a time.
+template <typename Key, int N = kPackSize<Key>>
+__global__ void __launch_bounds__(kLargestBlock, 1)
+    presorted_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs given,
+                     TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
+                     const Presort presort, Divisor chunks) {
+  extern __shared__ Pack<char> shared[];
+  auto* table = reinterpret_cast<Key*>(shared);
+  const bool is_presorted = *presort.is_used;
+  SearchArgs args = given;
+  if (is_presorted) args.values = presort.values;
+  args.value_dtype = args.key_dtype;
+  const Tree<Key> tree(args, plan, scratch, 0);
+  tree.fill_table(table, threadIdx.x, blockDim.x);
+  __syncthreads();
+
+  constexpr int kTile = Tiles<N>::kItems;
+  for (const int64_t turn : detail::warp_stride(chunks.value() * (Presort::kChunk / kTile), 1)) {
+    const int64_t within = chunks.divide(turn);
+    const int64_t across = (turn - within * chunks.value()) * Presort::kChunk + within * kTile;
+    const int64_t tile = is_presorted ? across : turn * kTile;
+    if (tile >= args.queries()) continue;
+    Queries<Key, N, kLanes>(args, first_query<N>(tile, args.queries()))
+        .answer_by_index(0, tree, table);
+  }
+}
+
 template <typename Key, typename Index, int N>
 void launch_index(const SearchArgs& args, const SearchPlan& plan, void* scratch,
                   StreamHandle stream) {
@@ -143,12 +171,50 @@ void launch_bisection(const SearchArgs& args, StreamHandle stream) {
   }
 }
 
+template <typename Key, typename Result>
+void launch_presorted(const SearchArgs& all, const SearchPlan& plan, void* scratch,
+                      Workspace& workspace, StreamHandle stream) {
+  const int64_t batches = ceil_div(all.queries(), Presort::kMostQueries);
+  const int64_t most = ceil_div(all.queries(), batches);
+  const auto [values, places, is_used] = workspace.take_each<Key, uint16_t, bool>(most, most, 1);
+  const Presort presort{values, places, is_used};
+  for (int64_t first = 0; first < all.queries(); first += most) {
+    const int64_t count = std::min(most, all.queries() - first);
+    Result* results = static_cast<Result*>(all.results) + first;
+    SearchArgs args = all;
+    args.values = static_cast<const Key*>(all.values) + first;
+    args.results = results;
+    args.per_row = Divisor(count);
+    const auto resident = [count](int block, int per_thread, int64_t shared_bytes) {
+      return Vectorized(count, per_thread)
+          .block_range(block, block)
+          .shared_bytes(shared_bytes)
+          .resident();
+    };
+    launch(presort_kernel<Key>,
+           resident(Presort::kBlock, Presort::kPerThread, Presort::kChunk * sizeof(Key)), stream,
+           args, presort);
+    launch(presorted_kernel<Key>, resident(kLargestBlock, 1, plan.table.slots() * sizeof(Key)),
+           stream, args, plan, scratch, presort, Divisor(ceil_div(count, Presort::kChunk)));
+    launch(put_back_kernel<Result>,
+           resident(Presort::kBlock, Presort::kPerThread, Presort::kChunk * sizeof(Result)), stream,
+           results, count, presort);
+  }
+}
+
 template <typename Key>
 void launch_tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
-                 StreamHandle stream) {
+                 Workspace& workspace, StreamHandle stream) {
   if (plan.depth > 0) {
     launch(build_kernel<Key>, Vectorized(args.rows * plan.scratch_size()), stream, args, plan,
            scratch, Divisor(plan.scratch_size()));
+  }
+  if constexpr (sizeof(Key) >= 4) {
+    if (plan.presorts) {
+      const auto run =
+          args.int32_results ? launch_presorted<Key, int32_t> : launch_presorted<Key, int64_t>;
+      return run(args, plan, scratch, workspace, stream);
+    }
   }
   if (args.queries() < int64_t{kSideBySide} * kLargestBlock * device_limits().sm_count) {
     launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
@@ -161,14 +227,14 @@ void launch_tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
 
 template <typename Key>
 void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratch,
-                    StreamHandle stream) {
+                    Workspace& workspace, StreamHandle stream) {
   switch (plan.method) {
     case SearchMethod::kBisection:
       return launch_bisection<Key>(args, stream);
     case SearchMethod::kWholeTable:
       return launch_index<Key, WholeTable<Key>, kSideBySide>(args, plan, scratch, stream);
     case SearchMethod::kTree:
-      return launch_tree<Key>(args, plan, scratch, stream);
+      return launch_tree<Key>(args, plan, scratch, workspace, stream);
   }
 }
 
@@ -179,7 +245,8 @@ SearchMachine search_machine() {
           .free_slots = 4096,
           .cache_bytes = device.l2_bytes,
           .tree_queries = int64_t{kLargestBlock} * device.sm_count,
-          .aims = true};
+          .aims = true,
+          .presorts = device.shared_per_block_opt_in >= Presort::kMostBytes};
 }
 
 }  // namespace
@@ -187,7 +254,8 @@ SearchMachine search_machine() {
 void launch_search(const SearchArgs& args, Workspace& workspace, StreamHandle stream) {
   const SearchPlan plan = plan_search(args, search_machine());
   void* scratch = take_scratch(args, plan, workspace);
-  TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key, launch_for_key<Key>(args, plan, scratch, stream));
+  TORCH_EXT_DISPATCH_KEY(args.key_dtype, Key,
+                         launch_for_key<Key>(args, plan, scratch, workspace, stream));
 }
 
 }  // namespace torch_ext::ops

@@ -28,12 +28,13 @@ TORCH_EXT_HOST_DEVICE constexpr int fan_out_bits(int key_bytes) { return key_byt
 
 // What the plan needs to know of a GPU or a CPU.
 struct SearchMachine {
-  int64_t workers;       // SMs or threads, each of which fills a table of its own
-  int64_t table_bytes;   // the most that one may take, a power of two
-  int64_t free_slots;    // a table this small costs an otherwise idle worker no time
-  int64_t cache_bytes;   // of the last level
-  int64_t tree_queries;  // with fewer, building levels costs more than it saves
-  bool aims;             // aiming saves loads but branches, which stalls a CPU
+  int64_t workers;        // SMs or threads, each of which fills a table of its own
+  int64_t table_bytes;    // the most that one may take, a power of two
+  int64_t free_slots;     // a table this small costs an otherwise idle worker no time
+  int64_t cache_bytes;    // of the last level
+  int64_t tree_queries;   // with fewer, building levels costs more than it saves
+  bool aims;              // aiming saves loads but branches, which stalls a CPU
+  bool presorts = false;  // whether it can; see presort.h
 };
 
 enum class SearchMethod : uint8_t { kBisection, kWholeTable, kTree };
@@ -42,13 +43,17 @@ struct SearchPlan {
   static constexpr int kMaxDepth = 12;
   // An index answers whole tiles of queries, so it needs this many a row.
   static constexpr int kLargestTile = 128;
+  // A warp's queries are close if they lie within this many keys, so that those of all warps fit
+  // L2.
+  static constexpr int kCloseBytes = 7 << 10;
 
   SearchMethod method = SearchMethod::kBisection;
   TableShape table;
   uint32_t run_size = 0;
   uint32_t runs = 0;
   bool aim = false;         // whether a run is searched by aim_in_run,
-  uint32_t close_runs = 0;  // unless a thread's queries span no more runs than this
+  uint32_t close_runs = 0;  // unless a warp's queries span no more runs than this
+  bool presorts = false;
   int depth = 0;  // levels under the table. At 0 the table is filled straight from the keys.
   uint32_t level_start[kMaxDepth + 2] = {};
 
@@ -73,7 +78,7 @@ inline SearchPlan plan_tree(const SearchArgs& args, int64_t table_slots, int64_t
   // The tail is never empty, so that 2^k keys need no table of twice the size.
   plan.runs = static_cast<uint32_t>((args.length - longest_head / key_bytes - 1) / run_size);
   plan.aim = aim;
-  plan.close_runs = static_cast<uint32_t>(4096 / key_bytes / run_size);
+  plan.close_runs = static_cast<uint32_t>(SearchPlan::kCloseBytes / key_bytes / run_size);
   // Aiming reads a run's bounds from level 0.
   plan.depth = aim ? 1 : 0;
   while ((plan.runs >> (plan.depth * bits)) >= table_slots) ++plan.depth;
@@ -92,6 +97,15 @@ inline int64_t long_run_size(const SearchArgs& args, int64_t table_slots, bool a
   int64_t run_size = !aim ? 16 : args.length <= 256 * table_slots ? 256 : 128;
   while (args.length / run_size > most_runs) run_size *= 2;
   return run_size;
+}
+
+// Presorting costs as much as a cached search. It saves that where the keys overflow the cache, and
+// queries are many enough to share their lines.
+inline bool repays_presorting(const SearchArgs& args, const SearchMachine& machine) {
+  const int64_t key_bytes = args.length * dtype_size(args.key_dtype);
+  return machine.presorts && args.rows == 1 && args.value_dtype == args.key_dtype &&
+         dtype_size(args.key_dtype) >= 4 && key_bytes > machine.cache_bytes / 4 * 3 &&
+         args.queries() >= std::max<int64_t>(key_bytes / 128, 1 << 22);
 }
 
 inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machine) {
@@ -120,7 +134,9 @@ inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machi
   if (args.length < 4 * per_row && args.length * key_bytes <= machine.cache_bytes / 6) {
     return plan_tree(args, slots, 1 << fan_out_bits(key_bytes), false);
   }
-  return plan_tree(args, slots, long_run_size(args, slots, machine.aims), machine.aims);
+  SearchPlan plan = plan_tree(args, slots, long_run_size(args, slots, machine.aims), machine.aims);
+  plan.presorts = repays_presorting(args, machine);
+  return plan;
 }
 
 }  // namespace torch_ext::ops

@@ -10,6 +10,10 @@
 #include "ops/search/probe.h"
 #include "torch_ext/kernel/access.h"
 
+#ifdef __CUDACC__
+#include "core/warp.h"
+#endif
+
 namespace torch_ext::ops {
 
 template <typename Key>
@@ -48,11 +52,67 @@ TORCH_EXT_HOST_DEVICE uint32_t count_in(Node<Key> node, Comparable<Key> limit) {
   return count;
 }
 
-// Finishes searches that have come down to one node.
+// Of the places that searches have come to.
+struct Window {
+  uint32_t first;
+  uint32_t last;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t size() const { return last - first + 1; }
+};
+
+// Over a whole warp, whose lanes must all ask. Each looks only at its first and its last search.
+template <int N>
+TORCH_EXT_HOST_DEVICE Window window_of(const uint32_t (&at)[N]) {
+  const Window own{lesser(at[0], at[N - 1]), greater(at[0], at[N - 1])};
+#ifdef TORCH_EXT_DEVICE_PASS
+  return {least_in_warp(own.first), ~least_in_warp(~own.last)};
+#else
+  return own;
+#endif
+}
+
+#ifdef TORCH_EXT_DEVICE_PASS
+// A node of 32 bytes takes a lane two loads, and L1 serves one cache line of a load at a time. So
+// for scattered nodes it is quicker if two neighbouring lanes each load half of both their nodes.
+template <typename Key, typename Probe, int N>
+__device__ void search_nodes_in_pairs(const Key* const (&keys)[N], const Probe (&probes)[N],
+                                      uint32_t (&at)[N]) {
+  constexpr int kHalf = kFanOut<Key> / 2;
+  const bool is_odd = lane_id() % 2 != 0;
+  Pack<Key, kHalf> of_even[N];
+  Pack<Key, kHalf> of_odd[N];
+  TORCH_EXT_UNROLL
+  for (int q = 0; q < N; ++q) {
+    const Key* own = keys[q] + at[q];
+    const Key* other = shuffle_xor(own, 1);
+    of_even[q] = load_pack<Key, kHalf>(is_odd ? other + kHalf : own);
+    of_odd[q] = load_pack<Key, kHalf>(is_odd ? own + kHalf : other);
+  }
+  TORCH_EXT_UNROLL
+  for (int q = 0; q < N; ++q) {
+    const auto count = [](const Pack<Key, kHalf>& half, Comparable<Key> limit) {
+      uint32_t passed = 0;
+      TORCH_EXT_UNROLL
+      for (const Key key : half.at) passed += key <= limit ? 1 : 0;
+      return passed;
+    };
+    const Comparable<Key> own = probes[q].limit;
+    const Comparable<Key> other = shuffle_xor(own, 1);
+    const uint32_t even = count(of_even[q], is_odd ? other : own);
+    const uint32_t odd = count(of_odd[q], is_odd ? own : other);
+    at[q] += (is_odd ? odd : even) + shuffle_xor(is_odd ? even : odd, 1);
+  }
+}
+#endif
+
+// Finishes searches that have come down to one node. `are_scattered` is the same for a whole warp.
 template <typename Key, typename Probe, int N>
 TORCH_EXT_HOST_DEVICE void search_nodes(const Key* const (&keys)[N], const Probe (&probes)[N],
-                                        uint32_t (&at)[N]) {
+                                        [[maybe_unused]] bool are_scattered, uint32_t (&at)[N]) {
 #ifdef TORCH_EXT_DEVICE_PASS
+  if constexpr (sizeof(Node<Key>) > kPackBytes) {
+    if (are_scattered) return search_nodes_in_pairs(keys, probes, at);
+  }
   // A node takes two loads. With more than two nodes in flight a thread, L1 drops the line between
   // them; the fence keeps the compiler from hoisting the next pair.
   constexpr int kInFlight = lesser(N, 2);
@@ -69,6 +129,18 @@ TORCH_EXT_HOST_DEVICE void search_nodes(const Key* const (&keys)[N], const Probe
   }
 #else
   for (uint32_t step = kFanOut<Key> / 2; step > 0; step /= 2) bisect_step(keys, probes, step, at);
+#endif
+}
+
+// A warp asks for these keys all at once. DRAM is far quicker at that than at the same lines in the
+// order of a search.
+template <typename Key>
+TORCH_EXT_HOST_DEVICE void prefetch_together([[maybe_unused]] const Key* keys,
+                                             [[maybe_unused]] uint32_t count) {
+#ifdef TORCH_EXT_DEVICE_PASS
+  constexpr uint32_t kStep = 64 / sizeof(Key);
+  TORCH_EXT_UNROLL_BY(1)
+  for (uint32_t i = lane_id() * kStep; i < count; i += kLanes * kStep) prefetch_to_l2(keys + i);
 #endif
 }
 

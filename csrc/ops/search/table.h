@@ -13,7 +13,7 @@ class TableShape {
  public:
   TableShape() = default;
 
-  explicit TableShape(uint32_t entries)
+  TORCH_EXT_HOST_DEVICE explicit TableShape(uint32_t entries)
       : entries_(entries), height_(index_bits(int64_t{entries} + 1)) {}
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t slots() const { return 1U << height_; }
