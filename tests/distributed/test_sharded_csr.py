@@ -2,6 +2,7 @@
 
 import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -48,7 +49,8 @@ def derivatives(call, graph, tensors, counts):
     results = results if isinstance(results, tuple) else (results,)
     loss = sum(result.sin().sum() for result in results)
     first = torch.autograd.grad(loss, tensors, retain_graph=True)
-    again = torch.autograd.grad(loss, tensors, create_graph=True)
+    with torch.autograd.set_multithreading_enabled(False):
+        again = torch.autograd.grad(loss, tensors, create_graph=True)
     penalty = sum(
         x.square().sum() for x, is_counted in zip(again, counts, strict=True) if is_counted
     )
@@ -114,6 +116,23 @@ def take_awkward_calls(group, device):
 
 def test_dtypes_layouts_modes_and_tiny_graphs(on_ranks):
     on_ranks(take_awkward_calls)
+
+
+def differentiate_on_another_thread(group, device):
+    row, col, _, graph = split_graph("ranges", group, device)
+    x = torch.ones(len(graph.nodes), 2, device=device, requires_grad=True)
+    loss = graph.spmm(x).sum()
+    with ThreadPoolExecutor(1) as pool:
+        second_order = pool.submit(torch.autograd.grad, loss, x, create_graph=True)
+        if place_in(group)[1] > 1:
+            with pytest.raises(RuntimeError, match="set_multithreading_enabled"):
+                second_order.result()
+        (gradient,) = pool.submit(torch.autograd.grad, graph.spmm(x).sum(), x).result()
+    assert_same(gradient[:, 0], CSR.from_coo(col, row, graph.shape).degree()[graph.nodes].float())
+
+
+def test_a_second_derivative_needs_one_thread(on_ranks):
+    on_ranks(differentiate_on_another_thread)
 
 
 def drop_different_entries(group):

@@ -1,6 +1,7 @@
 """An all-to-all of rows that is differentiable, and runs in the background."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -83,7 +84,7 @@ class _Depart(torch.autograd.Function):
 class _Arrive(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, _ticket: Tensor, trip: _Trip) -> Tensor:
-        ctx.trip = trip
+        ctx.trip, ctx.thread = trip, threading.get_ident()
         assert trip.under_way is not None
         (work, arrived), trip.under_way = trip.under_way, None
         work.wait()
@@ -91,6 +92,14 @@ class _Arrive(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        # Autograd orders steps by a counter of the thread that made them. Between two threads'
+        # steps that order may differ from rank to rank, and the transfers would then cross.
+        if torch.is_grad_enabled() and ctx.thread != threading.get_ident():
+            raise RuntimeError(
+                "torch_ext.distributed: a backward pass with create_graph=True must run on the "
+                "thread of its forward pass. On a GPU, first call "
+                "torch.autograd.set_multithreading_enabled(False)"
+            )
         ctx.trip.of_gradients = _Trip(ctx.trip.route.reversed())
         return _depart(gradient, ctx.trip.of_gradients), None
 
