@@ -15,8 +15,9 @@ namespace {
 using at::Tensor;
 
 constexpr int64_t kBytesPerIdPair = 2 * sizeof(int64_t);
-// Up to this many points, a GPU compares all pairs in less time than a tree's launches take.
-constexpr int64_t kMostForTiles = 8192;
+// Up to this many points, a GPU compares all pairs in less time than a tree's launches take. A
+// batch has fewer pairs, and may have twice the points.
+constexpr int64_t kMostForTiles = 4096;
 
 struct Side {
   const char* name;
@@ -92,7 +93,8 @@ Tensor find(const OpChecks& check, const Side& of_points, const Side& of_queries
                 .needs_candidates = request.needs_candidates,
                 .faults = rows.faults(),
                 .starts = rows.starts()};
-  const bool by_tree = points.size(1) <= kTreeDims && (points.is_cpu() || count > kMostForTiles);
+  const bool are_many = count > kMostForTiles * (batch.defined() ? 2 : 1);
+  const bool by_tree = points.size(1) <= kTreeDims && (points.is_cpu() || are_many);
   WorkspaceBeside workspace(points);
   const auto run_pass = [&] {
     if (by_tree) {
