@@ -22,9 +22,10 @@ case "${1:-}" in
   gpu)
     # A device assert would end the process at the first bad value.
     NVCC_APPEND_FLAGS=-DTORCH_EXT_DETAIL_SURVIVE_FAILURES python setup.py --quiet build_ext --inplace
-    # Torch's allocator would hide an overrun.
+    # Torch's allocator would hide an overrun. Checking torch's own kernels would take too long.
     TORCH_EXT_SURVIVES_FAILURES=1 PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-      compute-sanitizer --error-exitcode 1 python -m pytest -q -m gpu tests/contract/test_fuzz.py
+      compute-sanitizer --error-exitcode 1 --kernel-name kns=torch_ext \
+      python -m pytest -q -m gpu tests/contract/test_fuzz.py
     ;;
   *)
     echo "usage: $0 cpu|gpu" >&2
