@@ -122,7 +122,7 @@ def main() -> None:
 
     stem = arguments.out / arguments.device
     report.write(results, machine, stem)
-    print(*report.geometric_means(results), sep="\n")
+    print(*report.geometric_means(results, setting.on_gpu), sep="\n")
     missed = sum(result.misses() for result in results)
     print(f"{missed} of {len(results)} missed a target. Wrote {stem}.json, .md and .png")
 

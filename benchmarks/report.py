@@ -74,15 +74,7 @@ def table_row(result: Result) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def mean_line(group: str, speedups: list[float]) -> str:
-    mean = statistics.geometric_mean(speedups)
-    line = f"- {group}: geometric mean {mean:.2f} over {len(speedups)}"
-    if (target := MEAN_TARGETS.get(group)) is None:
-        return line
-    return f"{line}, target on a GPU {target}{' **missed**' * (mean < target)}"
-
-
-def geometric_means(results: list[Result]) -> list[str]:
+def geometric_means(results: list[Result], on_gpu: bool) -> list[str]:
     groups: dict[str, list[float]] = {}
     for result in results:
         if "deterministic" in result.targets:
@@ -90,7 +82,13 @@ def geometric_means(results: list[Result]) -> list[str]:
             groups.setdefault(name, []).append(result.speedup("deterministic"))
     for result in results:
         groups.setdefault(result.group, []).append(result.speedup())
-    return [mean_line(group, speedups) for group, speedups in groups.items()]
+    lines = []
+    for group, speedups in groups.items():
+        mean = statistics.geometric_mean(speedups)
+        lines.append(f"- {group}: geometric mean {mean:.2f} over {len(speedups)}")
+        if on_gpu and (target := MEAN_TARGETS.get(group)):
+            lines[-1] += f", target {target}{' **missed**' * (mean < target)}"
+    return lines
 
 
 def plot(results: list[Result], title: str) -> Figure:
@@ -120,7 +118,8 @@ def write(results: list[Result], machine: dict[str, str], stem: Path) -> None:
         json.dumps({"machine": machine, "results": records}, indent=1)
     )
     facts = [f"- {name}: {value}" for name, value in machine.items()]
-    lines = [*facts, "", HEADER, *map(table_row, results), "", *geometric_means(results), ""]
+    means = geometric_means(results, machine["device"] != "CPU")
+    lines = [*facts, "", HEADER, *map(table_row, results), "", *means, ""]
     stem.with_suffix(".md").write_text("\n".join(lines), encoding="utf-8")
     plot(results, f"{machine['device']}, torch {machine['torch']}").savefig(
         stem.with_suffix(".png")

@@ -17,15 +17,18 @@ case "${1:-}" in
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0 \
       LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
       python -m pytest -q --capture=sys -m "not gpu and not slow" \
-      tests/contract/test_{fuzz,transforms}.py tests/graph/test_csr.py tests/ops/test_graph_ops.py
+      tests/contract/test_{fuzz,transforms}.py tests/graph/test_csr.py tests/ops/test_{graph_ops,lookup}.py
     ;;
   gpu)
     # A device assert would end the process at the first bad value.
     NVCC_APPEND_FLAGS=-DTORCH_EXT_DETAIL_SURVIVE_FAILURES python setup.py --quiet build_ext --inplace
     # Torch's allocator would hide an overrun. Checking torch's own kernels would take too long.
     TORCH_EXT_SURVIVES_FAILURES=1 PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-      compute-sanitizer --error-exitcode 1 --kernel-name kns=torch_ext \
-      python -m pytest -q -m gpu tests/contract/test_fuzz.py
+      compute-sanitizer --error-exitcode 1 --kernel-name kns=torch_ext --kernel-name kns=cub \
+      python -m pytest -q -m gpu tests/contract/test_fuzz.py \
+      tests/ops/test_graph_ops.py::test_a_softmax_of_any_rows_and_heads \
+      tests/ops/test_lookup.py::test_the_first_match_in_long_unsorted_rows \
+      tests/ops/test_search.py::test_many_queries_of_keys_that_overflow_the_cache
     ;;
   *)
     echo "usage: $0 cpu|gpu" >&2

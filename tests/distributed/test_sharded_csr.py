@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -121,11 +122,14 @@ def test_dtypes_layouts_modes_and_tiny_graphs(on_ranks):
 def differentiate_on_another_thread(group, device):
     row, col, _, graph = split_graph("ranges", group, device)
     x = torch.ones(len(graph.nodes), 2, device=device, requires_grad=True)
-    loss = graph.spmm(x).sum()
+    loss, threads = graph.spmm(x).sum(), []
+    loss.register_hook(lambda _: threads.append(threading.current_thread()))
+    torch.autograd.grad(loss, x, create_graph=True)
+    assert place_in(group)[1] == 1 or threads == [threading.current_thread()]
     with ThreadPoolExecutor(1) as pool:
         second_order = pool.submit(torch.autograd.grad, loss, x, create_graph=True)
         if place_in(group)[1] > 1:
-            with pytest.raises(RuntimeError, match="set_multithreading_enabled"):
+            with pytest.raises(RuntimeError, match="thread of its forward pass"):
                 second_order.result()
         (gradient,) = pool.submit(torch.autograd.grad, graph.spmm(x).sum(), x).result()
     assert_same(gradient[:, 0], CSR.from_coo(col, row, graph.shape).degree()[graph.nodes].float())

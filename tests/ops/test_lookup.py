@@ -5,7 +5,7 @@ import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from inputs import FLOAT8S, Call, assert_same, name_of, random_csr
+from inputs import FLOAT8S, Call, assert_same, largest_allocation, name_of, random_csr
 
 import torch_ext
 
@@ -47,6 +47,14 @@ def test_the_first_match_in_long_unsorted_rows(count, cols, width, device):
     call = Call(indptr, indices, rows % len(lengths), indices[at, None])
     on_device = call.to(device).map(lambda t: starting_at(3, t) if t.dim() == 1 else t)
     assert_same(on_device(torch_ext.csr_find), call(references.csr_find))
+
+
+@pytest.mark.parametrize(("length", "is_filtered"), [(32, False), (1000, True)])
+def test_a_cpu_makes_a_filter_only_for_long_rows(length, is_filtered):
+    indptr, indices = random_csr([length] * (320_000 // length), 5000, sort=False)
+    rows = torch.randint(len(indptr) - 1, (10_000,))
+    largest = largest_allocation(lambda: torch_ext.csr_find(indptr, indices, rows, rows))
+    assert (largest >= 2 * len(indices)) == is_filtered
 
 
 @pytest.mark.parametrize(

@@ -166,12 +166,19 @@ def test_unsorted_keys_give_an_index_in_range(shape, device):
         assert 0 <= found.min() <= found.max() <= length
 
 
+def keys_to_presort_for():
+    gpu = torch.cuda.get_device_properties()
+    if gpu.shared_memory_per_block_optin <= 2**16:
+        pytest.skip("this GPU has too little shared memory to presort")
+    return max(gpu.L2_cache_size // 4, 2**23) + 5
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32], ids=name_of)
 @pytest.mark.parametrize("order", ["scattered", "ascending", "descending", "partly ascending"])
 @pytest.mark.parametrize("count", [2**22, 2**24 + 4099], ids=["one batch", "two"])
 def test_many_queries_of_keys_that_overflow_the_cache(dtype, order, count):
-    length = torch.cuda.get_device_properties().L2_cache_size // 4 + 5
+    length = keys_to_presort_for()
     keys, values = (torch.randint(length, (n,), device="cuda").to(dtype) for n in [length, count])
     keys = at_odd_offset(keys.sort().values)
     values[:4] = torch.tensor([-1, length, 0, nan if dtype.is_floating_point else 1])
@@ -182,11 +189,19 @@ def test_many_queries_of_keys_that_overflow_the_cache(dtype, order, count):
     expected = [lower, upper, torch.where(lower < upper, lower, length)]
     for name, answer in zip(SEARCHES, expected, strict=True):
         assert_same(getattr(torch_ext, name)(keys, values), answer)
+    assert_same(torch_ext.lower_bound(keys, values, out_int32=True), lower.int())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [2**22, 2**25])
+def test_presorting_takes_bounded_scratch(count):
+    keys = torch.arange(keys_to_presort_for(), device="cuda")
+    values = torch.randint(len(keys), (count,), device="cuda")
     torch.cuda.reset_peak_memory_stats()
-    found = torch_ext.lower_bound(keys, values, out_int32=True)
+    found = torch_ext.lower_bound(keys, values)
     scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-    assert_same(found, lower.int())
-    assert scratch <= keys.nbytes / 2 + 10 * min(count, 2**24)
+    assert_same(found, values)
+    assert 0 <= scratch - 10 * min(count, 2**24) <= keys.nbytes / 2
 
 
 def test_flushing_denormals_does_not_move_zero():

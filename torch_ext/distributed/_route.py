@@ -33,6 +33,10 @@ class Route:
 
         Autograd runs steps in reverse, so what is between the two also hides the gradients' trip.
         """
+        # Autograd orders steps by a counter of the thread that made them. Had a GPU's own thread
+        # made some, for a second derivative, ranks could start their transfers in different orders.
+        if rows.is_cuda and self.team.size > 1:
+            torch.autograd.set_multithreading_enabled(False)
         trip = _Trip(self)
         ticket = _depart(rows, trip)
         return lambda: _arrive(ticket, trip)
@@ -84,7 +88,7 @@ class _Depart(torch.autograd.Function):
 class _Arrive(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, _ticket: Tensor, trip: _Trip) -> Tensor:
-        ctx.trip, ctx.thread = trip, threading.get_ident()
+        ctx.trip, ctx.thread = trip, threading.current_thread()
         assert trip.under_way is not None
         (work, arrived), trip.under_way = trip.under_way, None
         work.wait()
@@ -92,13 +96,10 @@ class _Arrive(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        # Autograd orders steps by a counter of the thread that made them. Between two threads'
-        # steps that order may differ from rank to rank, and the transfers would then cross.
-        if torch.is_grad_enabled() and ctx.thread != threading.get_ident():
+        if torch.is_grad_enabled() and ctx.thread is not threading.current_thread():
             raise RuntimeError(
                 "torch_ext.distributed: a backward pass with create_graph=True must run on the "
-                "thread of its forward pass. On a GPU, first call "
-                "torch.autograd.set_multithreading_enabled(False)"
+                "thread of its forward pass, and not under set_multithreading_enabled(True)"
             )
         ctx.trip.of_gradients = _Trip(ctx.trip.route.reversed())
         return _depart(gradient, ctx.trip.of_gradients), None

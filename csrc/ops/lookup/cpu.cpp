@@ -36,7 +36,14 @@ void narrow(const Index* indices, RowQuery* queries, int count) {
 }
 
 template <typename Index>
-LineFilter make_filter(const Index* indices, int64_t nnz, Workspace& workspace) {
+LineFilter filter_for(const FindArgs& args, Workspace& workspace) {
+  if (!args.may_filter()) return {};
+  float scans = 0;
+  for (int i = 0; i < FindArgs::kSampled; ++i) scans += args.sampled_scan<Index>(i);
+  if (!args.repays_filter(scans)) return {};
+
+  const auto* indices = static_cast<const Index*>(args.indices);
+  const int64_t nnz = args.offsets.entries;
   constexpr int64_t kPagesForAThread = 16;
   auto* words = workspace.take<uint32_t>(LineFilter::pages(nnz) * LineFilter::kWords);
   parallel_for(LineFilter::pages(nnz), kPagesForAThread, [&](int64_t begin, int64_t end) {
@@ -81,12 +88,7 @@ void find_by_hash(const FindArgs& args, int64_t first, int count) {
 
 template <typename Index>
 void find_all(const FindArgs& args, Workspace& workspace) {
-  // Beside a lookup, an entry of the filter costs a CPU more than it does a GPU.
-  constexpr int64_t kHandicap = 4;
-  const LineFilter filter =
-      args.wants_filter(args.queries() / kHandicap)
-          ? make_filter(static_cast<const Index*>(args.indices), args.offsets.entries, workspace)
-          : LineFilter{};
+  const LineFilter filter = filter_for<Index>(args, workspace);
   parallel_for(args.queries(), 512, [&](int64_t begin, int64_t end) {
     for (; begin < end; begin += kFindGroup) {
       const auto count = static_cast<int>(std::min<int64_t>(kFindGroup, end - begin));

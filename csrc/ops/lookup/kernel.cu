@@ -1,5 +1,7 @@
 #include "ops/lookup/kernel.h"
 
+#include <cub/block/block_reduce.cuh>
+
 #include "core/warp.h"
 #include "torch_ext/launch/launch.h"
 
@@ -23,13 +25,23 @@ __global__ void insert_kernel(const InsertArgs args) {
   for (const int64_t i : grid_stride(args.count)) args.insert(i);
 }
 
-// A warp makes a page in shared memory, a line at a time.
-constexpr int kFilterWarps = 4;
-
+// A warp makes a page in shared memory, a line at a time. Every block takes the same sample first,
+// a query to a thread, so that the host need not wait for the decision.
 template <typename Index>
-__global__ void filter_kernel(const Index* indices, int64_t nnz, uint32_t* words) {
+__global__ void filter_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args, uint32_t* words,
+                              LineFilter* made) {
   static_assert(LineFilter::kLine == kLanes);
-  __shared__ uint32_t of_each_warp[kFilterWarps][LineFilter::kWords];
+  using BlockSum = cub::BlockReduce<float, FindArgs::kSampled>;
+  __shared__ BlockSum::TempStorage for_sum;
+  __shared__ uint32_t of_each_warp[FindArgs::kSampled / kLanes][LineFilter::kWords];
+  const float scans =
+      BlockSum(for_sum).Sum(args.sampled_scan<Index>(static_cast<int>(threadIdx.x)));
+  const bool repays = __syncthreads_or(threadIdx.x == 0 && args.repays_filter(scans)) != 0;
+  if (blockIdx.x == 0 && threadIdx.x == 0) *made = {repays ? words : nullptr};
+  if (!repays) return;
+
+  const auto* indices = static_cast<const Index*>(args.indices);
+  const int64_t nnz = args.offsets.entries;
   uint32_t* const own = of_each_warp[threadIdx.x / kLanes];
   for (const int64_t page : detail::warp_stride(LineFilter::pages(nnz), 1)) {
     const int64_t first = page * LineFilter::kPage;
@@ -63,23 +75,23 @@ __device__ int64_t scan_together(const FindArgs& args, const LineFilter& filter,
 }
 
 // A lane scans its own row if that is a few pieces. The warp then takes the longer ones in turn.
-template <typename Index, bool IsFiltered>
+template <typename Index>
 __global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args,
-                                     const uint32_t* words, int per_warp) {
-  constexpr int kPiece = IsFiltered ? LineFilter::kPage : Sector<Index>::kSize;
+                                     const LineFilter* made, int per_warp) {
   constexpr int kMostOwnPieces = 8;
-  const LineFilter filter{IsFiltered ? words : nullptr};
+  const LineFilter filter = made != nullptr ? *made : LineFilter{};
+  const int piece = filter.words != nullptr ? LineFilter::kPage : Sector<Index>::kSize;
   for (const int64_t first : detail::warp_stride(args.queries(), per_warp)) {
     const int64_t i = first + lane_id();
     const bool is_live = lane_id() < per_warp && i < args.queries();
     const RowQuery own = is_live ? args.query<Index>(args.cell(i)) : RowQuery{};
-    const bool is_long = own.end - own.begin > kMostOwnPieces * kPiece;
+    const bool is_long = own.end - own.begin > int64_t{kMostOwnPieces} * piece;
     int64_t position = is_long ? kAbsent : args.scan<Index>(own, filter);
 
     for (unsigned waiting = __ballot_sync(kAllLanes, is_long); waiting != 0;
          waiting &= waiting - 1) {
       const int owner = trailing_zeros(waiting);
-      const int64_t found = scan_together<Index>(args, filter, kPiece, shuffle(own, owner));
+      const int64_t found = scan_together<Index>(args, filter, piece, shuffle(own, owner));
       if (lane_id() == owner) position = found;
     }
     if (is_live) args.store(i, position);
@@ -94,20 +106,22 @@ void find(const FindArgs& args, Workspace& workspace, StreamHandle stream) {
            Vectorized(args.queries()), stream, args);
     return;
   }
-  const int64_t nnz = args.offsets.entries;
-  uint32_t* words = nullptr;
-  if (args.wants_filter(args.queries())) {
-    constexpr int kBlock = kFilterWarps * kLanes;
-    words = workspace.take<uint32_t>(LineFilter::pages(nnz) * LineFilter::kWords);
-    launch(filter_kernel<Index>,
-           Vectorized(LineFilter::pages(nnz) * kLanes).block_range(kBlock, kBlock), stream,
-           static_cast<const Index*>(args.indices), nnz, words);
+  const LineFilter* made = nullptr;
+  if (args.may_filter()) {
+    const int64_t pages = LineFilter::pages(args.offsets.entries);
+    const auto [words, filter] =
+        workspace.take_each<uint32_t, LineFilter>(pages * LineFilter::kWords, 1);
+    launch(
+        filter_kernel<Index>,
+        Vectorized(pages * kLanes).block_range(FindArgs::kSampled, FindArgs::kSampled).resident(),
+        stream, args, words, filter);
+    made = filter;
   }
   // Few queries spread over more warps, so that their long rows do not wait for each other.
   const auto per_warp =
       static_cast<int>(lesser<int64_t>(ceil_div(args.queries(), resident_warps()), kLanes));
-  launch(words != nullptr ? find_unsorted_kernel<Index, true> : find_unsorted_kernel<Index, false>,
-         Vectorized(ceil_div(args.queries(), per_warp) * kLanes), stream, args, words, per_warp);
+  launch(find_unsorted_kernel<Index>, Vectorized(ceil_div(args.queries(), per_warp) * kLanes),
+         stream, args, made, per_warp);
 }
 
 // An item is N features of one query.

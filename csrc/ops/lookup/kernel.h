@@ -64,11 +64,26 @@ struct FindArgs {
                           : scan_row(stored, offsets.entries, query);
   }
 
-  // Making one reads every entry. Long rows repay that after two lookups each, and a few of them
-  // may take most of the lookups.
-  [[nodiscard]] bool wants_filter(int64_t lookups) const {
+  // Making a filter reads every entry, so a sample of the queries decides whether it is made.
+  static constexpr int kSampled = 128;
+
+  [[nodiscard]] bool may_filter() const {
     return !sorted_indices && hash.slots == nullptr && offsets.entries >= 4 * LineFilter::kPage &&
-           lookups >= lesser(2 * offsets.rows, offsets.entries / 32);
+           queries() >= lesser(2 * offsets.rows, offsets.entries / 256);
+  }
+
+  // The share of all entries that the i-th of the sample would scan, if its row is a long one.
+  template <typename Index>
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE float sampled_scan(int i) const {
+    const RowQuery sampled = query<Index>(cell(queries() * i / kSampled));
+    const int64_t length = sampled.end - sampled.begin;
+    return length > LineFilter::kLine
+               ? static_cast<float>(length) / static_cast<float>(offsets.entries)
+               : 0;
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool repays_filter(float sum_of_sampled_scans) const {
+    return sum_of_sampled_scans * static_cast<float>(queries()) >= 4 * kSampled;
   }
 
   // For an unsorted row. The filter may have no words, and a short row does not need it.

@@ -43,7 +43,7 @@ struct SearchPlan {
   static constexpr int kMaxDepth = 12;
   // An index answers whole tiles of queries, so it needs this many a row.
   static constexpr int kLargestTile = 128;
-  // A warp's queries are close if they lie within this many keys, so that those of all warps fit
+  // A warp's queries are close if they lie within this many bytes, so that those of all warps fit
   // L2.
   static constexpr int kCloseBytes = 7 << 10;
 

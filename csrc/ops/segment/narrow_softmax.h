@@ -21,7 +21,7 @@ struct NarrowSoftmax {
   static constexpr int kMostHeads = 15;
   static constexpr int kBlock = 256;
   static constexpr int kBlocksPerSm = 3;
-  // Of blocks, so that faster SMs can take more of them.
+  // SMs differ in speed. With several waves of blocks, the faster ones take more.
   static constexpr int kWaves = 4;
   // Odd, so that the threads' runs start in different banks.
   static constexpr int kRunLength = sizeof(T) == 8 ? 13 : 25;
@@ -33,8 +33,9 @@ struct NarrowSoftmax {
   Divisor heads;
 };
 
-// One head of a run of entries. Bit k of `ends` says that a row ends with entry k. Selections set
-// the pace, so it goes over the run only three times, each in the other direction.
+// One head of a run of entries. Bit k of `ends` says that a row ends with entry k. Testing those
+// bits is most of the work, so it makes only three sweeps: up for the maxima, down for the sums,
+// and up for the results.
 template <typename T>
 class ScoreRun {
   using Float = Accumulator<T>;
@@ -322,7 +323,8 @@ void narrow_softmax(Pass pass, const T* scores, T* out, const GpuEngine& engine)
   const auto kernel = span_softmax_kernel<T>;
   LaunchConfig config =
       Vectorized(spans * Job::kBlock).block_range(Job::kBlock, Job::kBlock).resident().plan(kernel);
-  const int64_t share = ceil_div(spans, config.grid * Job::kWaves);
+  config.grid *= Job::kWaves;
+  const int64_t share = ceil_div(spans, detail::under_debug_cap(config).grid);
   config.grid = ceil_div(spans, share);
   launch(kernel, config, engine.stream, job, share);
   engine.join(job.cuts);
