@@ -68,7 +68,7 @@ struct FindArgs {
   static constexpr int kSampled = 128;
 
   [[nodiscard]] bool may_filter() const {
-    return !sorted_indices && hash.slots == nullptr && offsets.entries >= 4 * LineFilter::kPage &&
+    return !sorted_indices && hash.slots == nullptr && LineFilter::pages(offsets.entries) > 4 &&
            queries() >= lesser(2 * offsets.rows, offsets.entries / 256);
   }
 

@@ -71,8 +71,7 @@ __global__ void __launch_bounds__(kLargestBlock, 1)
     index_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args,
                  TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
                  Divisor tiles_per_row, int64_t share) {
-  extern __shared__ Pack<char> shared[];
-  auto* table = reinterpret_cast<Comparable<Key>*>(shared);
+  auto* table = dynamic_shared<Comparable<Key>>();
   const int64_t begin = blockIdx.x * share;
   const int64_t end = lesser(begin + share, args.rows * tiles_per_row.value());
 
@@ -108,8 +107,7 @@ __global__ void __launch_bounds__(kLargestBlock, 1)
     presorted_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs given,
                      TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
                      const Presort presort, Divisor chunks) {
-  extern __shared__ Pack<char> shared[];
-  auto* table = reinterpret_cast<Key*>(shared);
+  auto* table = dynamic_shared<Key>();
   const bool is_presorted = *presort.is_used;
   SearchArgs args = given;
   if (is_presorted) args.values = presort.values;

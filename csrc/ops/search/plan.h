@@ -134,8 +134,13 @@ inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machi
   if (args.length < 4 * per_row && args.length * key_bytes <= machine.cache_bytes / 6) {
     return plan_tree(args, slots, 1 << fan_out_bits(key_bytes), false);
   }
-  SearchPlan plan = plan_tree(args, slots, long_run_size(args, slots, machine.aims), machine.aims);
-  plan.presorts = repays_presorting(args, machine);
+  // Presorted queries find their runs in the cache, where another round of aiming costs little.
+  constexpr int64_t kPresortedRunBytes = 1024;
+  const bool presorts = repays_presorting(args, machine);
+  const int64_t run_size = std::max(long_run_size(args, slots, machine.aims),
+                                    presorts ? kPresortedRunBytes / key_bytes : 0);
+  SearchPlan plan = plan_tree(args, slots, run_size, machine.aims);
+  plan.presorts = presorts;
   return plan;
 }
 

@@ -28,6 +28,12 @@ struct Presort {
   bool* is_used;
 };
 
+template <typename T>
+__device__ T* dynamic_shared() {
+  extern __shared__ Pack<char> shared[];
+  return reinterpret_cast<T*>(shared);
+}
+
 // This thread's part of a chunk: calls visit(k, place in the chunk).
 template <typename Visit>
 __device__ void for_each_in_chunk(int64_t queries_left, const Visit& visit) {
@@ -82,7 +88,7 @@ struct Buckets {
   __device__ bool are_scattered(const Key* values, int64_t count) const {
     const Key* pair = values + (count - 2) / Presort::kBlock * threadIdx.x;
     uint32_t buckets[2];
-    find({{pair[0]}, {pair[1]}}, buckets);
+    find({{pair[0], false}, {pair[1], false}}, buckets);
     return __syncthreads_count(buckets[0] != buckets[1]) > Presort::kBlock / 2;
   }
 
@@ -93,9 +99,8 @@ struct Buckets {
 template <typename Key>
 __global__ void __launch_bounds__(Presort::kBlock, 1024 / Presort::kBlock)
     presort_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs args, const Presort presort) {
-  extern __shared__ Pack<char> shared[];
   __shared__ Buckets<Key> buckets;
-  auto* sorted = reinterpret_cast<Key*>(shared);
+  auto* sorted = dynamic_shared<Key>();
   const auto* given = static_cast<const Key*>(args.values);
   buckets.prepare(args);
   const bool is_used = buckets.are_scattered(given, args.queries());
@@ -127,8 +132,7 @@ __global__ void __launch_bounds__(Presort::kBlock, 1024 / Presort::kBlock)
 template <typename Result>
 __global__ void __launch_bounds__(Presort::kBlock)
     put_back_kernel(Result* results, int64_t queries, const Presort presort) {
-  extern __shared__ Pack<char> shared[];
-  auto* sorted = reinterpret_cast<Result*>(shared);
+  auto* sorted = dynamic_shared<Result>();
   if (!*presort.is_used) return;
   for (const int64_t chunk : chunks_of_block(queries)) {
     Result found[Presort::kPerThread];

@@ -84,7 +84,7 @@ __device__ void search_nodes_in_pairs(const Key* const (&keys)[N], const Probe (
   TORCH_EXT_UNROLL
   for (int q = 0; q < N; ++q) {
     const Key* own = keys[q] + at[q];
-    const Key* other = shuffle_xor(own, 1);
+    const auto* other = bit_cast<const Key*>(shuffle_xor(reinterpret_cast<uintptr_t>(own), 1));
     of_even[q] = load_pack<Key, kHalf>(is_odd ? other + kHalf : own);
     of_odd[q] = load_pack<Key, kHalf>(is_odd ? own + kHalf : other);
   }

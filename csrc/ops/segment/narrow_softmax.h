@@ -54,7 +54,7 @@ class ScoreRun {
     Float maxima[kLength];
     TORCH_EXT_UNROLL
     for (int k = 0; k < kLength; ++k) {
-      terms_[k] = scores[k * stride];
+      terms_[k] = scores[int64_t{k} * stride];
       maxima[k] = last.max = fmax(last.max, terms_[k]);
       if (ends_at(k)) last.max = kLowest<Float>;
     }
@@ -77,7 +77,7 @@ class ScoreRun {
     for (int k = 0; k < kLength; ++k) {
       if (k > 0 && ends_at(k - 1)) factor = reciprocal(sums_[k]);
       if (k > 0 && k - 1 == last_end_) factor = last_factor;
-      results[k * stride] = terms_[k] * factor;
+      results[int64_t{k} * stride] = terms_[k] * factor;
     }
   }
 
@@ -98,6 +98,7 @@ class SpanSoftmax {
   using State = typename Reducer::State;
   static constexpr int kBlock = NarrowSoftmax<T>::kBlock;
   static constexpr int kLength = NarrowSoftmax<T>::kRunLength;
+  static constexpr int64_t kCapacity = int64_t{kBlock} * kLength;
 
   // The row that is open after a run, as far as that.
   struct Open {
@@ -107,7 +108,7 @@ class SpanSoftmax {
 
  public:
   struct Shared {
-    Float values[kBlock * kLength];
+    Float values[kCapacity];
     uint32_t ends[kBlock];  // by run
     int first_end;
     Open open[kBlock];                                                 // by thread
@@ -131,13 +132,13 @@ class SpanSoftmax {
     const T* scores = computed_once(job_.scores + begin.entry * heads_ + thread_);
     // The loads are under way while the span's end is found.
     T loaded[kLength];
-    if (left * heads_ >= kBlock * kLength) {
+    if (left * heads_ >= kCapacity) {
       TORCH_EXT_UNROLL
       for (int k = 0; k < kLength; ++k) loaded[k] = load_read_only(scores + k * kBlock);
     } else {
       TORCH_EXT_UNROLL
       for (int k = 0; k < kLength; ++k) {
-        loaded[k] = k * kBlock < most * heads_ - thread_ ? scores[k * kBlock] : T{};
+        loaded[k] = k * kBlock < most * heads_ - thread_ ? scores[int64_t{k} * kBlock] : T{};
       }
     }
     const Extent span = mark_ends(begin, most, (index + 1) * entries_.span_length);
@@ -150,7 +151,7 @@ class SpanSoftmax {
 
     Float* own = shared_.values + thread_;
     TORCH_EXT_UNROLL
-    for (int k = 0; k < kLength; ++k) own[k * kBlock] = loaded[k];
+    for (int k = 0; k < kLength; ++k) own[int64_t{k} * kBlock] = loaded[k];
     TORCH_EXT_UNROLL_BY(1)
     for (int at = (kLength - 1) * kBlock; at >= 0 && at + thread_ >= span.count * heads_;
          at -= kBlock) {
@@ -164,7 +165,7 @@ class SpanSoftmax {
     const int finished = span.tail * heads_ - thread_;
     TORCH_EXT_UNROLL
     for (int k = 0; k < kLength; ++k) {
-      const T result = static_cast<T>(own[k * kBlock]);
+      const T result = static_cast<T>(own[int64_t{k} * kBlock]);
       if ((k * kBlock >= skipped) & (k * kBlock < finished))
         store_streaming(out + k * kBlock, result);
     }
@@ -183,7 +184,7 @@ class SpanSoftmax {
   // Bad offsets give wrong marks and a wrong extent, but none past the `most` entries.
   __device__ Extent mark_ends(const Cursor& begin, int most, int64_t end_point) const {
     const auto clamped = [](int64_t value) {
-      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), 2 * kBlock * kLength));
+      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), 2 * kCapacity));
     };
     const int rows_left = clamped(entries_.offsets.rows - begin.row);
     const int length = clamped(end_point - begin.row - begin.entry);
