@@ -74,10 +74,15 @@ __device__ int64_t scan_together(const FindArgs& args, const LineFilter& filter,
   return kAbsent;
 }
 
+// Small, since a block stays until its longest row is done.
+constexpr int kScanBlock = 128;
+constexpr int kScanBlocksPerSm = 8;
+
 // A lane scans its own row if that is a few pieces. The warp then takes the longer ones in turn.
 template <typename Index>
-__global__ void find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args,
-                                     const LineFilter* made, int per_warp) {
+__global__ void __launch_bounds__(kScanBlock, kScanBlocksPerSm)
+    find_unsorted_kernel(TORCH_EXT_GRID_CONSTANT const FindArgs args, const LineFilter* made,
+                         int per_warp) {
   constexpr int kMostOwnPieces = 8;
   const LineFilter filter = made != nullptr ? *made : LineFilter{};
   const int piece = filter.words != nullptr ? LineFilter::kPage : Sector<Index>::kSize;
@@ -120,8 +125,10 @@ void find(const FindArgs& args, Workspace& workspace, StreamHandle stream) {
   // Few queries spread over more warps, so that their long rows do not wait for each other.
   const auto per_warp =
       static_cast<int>(lesser<int64_t>(ceil_div(args.queries(), resident_warps()), kLanes));
-  launch(find_unsorted_kernel<Index>, Vectorized(ceil_div(args.queries(), per_warp) * kLanes),
-         stream, args, made, per_warp);
+  launch(
+      find_unsorted_kernel<Index>,
+      Vectorized(ceil_div(args.queries(), per_warp) * kLanes).block_range(kScanBlock, kScanBlock),
+      stream, args, made, per_warp);
 }
 
 // An item is N features of one query.

@@ -75,7 +75,8 @@ class Tree {
     uint32_t at[N];
     plan_.table.count(table, probes, at);
     // Aiming leaves no registers for searching in pairs.
-    const bool are_scattered = !MayAim && window_of(at).size() > kCloseEntries;
+    const bool are_scattered =
+        !MayAim && plan_.run_size >= kFanOut<Key> && window_of(at).size() > kCloseEntries;
     TORCH_EXT_UNROLL_BY(1)
     for (int below = plan_.depth - 1; below >= 0; --below)
       descend(below, probes, are_scattered, at);

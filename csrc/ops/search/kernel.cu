@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kLargestBlock, 1)
 }
 
 // For one row. Presorted queries are taken across their chunks, a tile of each at a time.
-template <typename Key, int N = kPackSize<Key>>
+template <typename Key>
 __global__ void __launch_bounds__(kLargestBlock, 1)
     presorted_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs given,
                      TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
@@ -116,13 +116,13 @@ __global__ void __launch_bounds__(kLargestBlock, 1)
   tree.fill_table(table, threadIdx.x, blockDim.x);
   __syncthreads();
 
-  constexpr int kTile = Tiles<N>::kItems;
+  constexpr int kTile = Tiles<kSideBySide>::kItems;
   for (const int64_t turn : detail::warp_stride(chunks.value() * (Presort::kChunk / kTile), 1)) {
     const int64_t within = chunks.divide(turn);
     const int64_t across = (turn - within * chunks.value()) * Presort::kChunk + within * kTile;
     const int64_t tile = is_presorted ? across : turn * kTile;
     if (tile >= args.queries()) continue;
-    Queries<Key, N, kLanes>(args, first_query<N>(tile, args.queries()))
+    Queries<Key, kSideBySide, kLanes>(args, first_query<kSideBySide>(tile, args.queries()))
         .answer_by_index(0, tree, table);
   }
 }
