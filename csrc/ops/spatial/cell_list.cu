@@ -42,9 +42,14 @@ __device__ bool find_pairs(const CellList& list, const PairList& out, int32_t fi
   for (int32_t which = lane_id(); which - lane_id() < stencil; which += kLanes) {
     const Dealer dealer(which < stencil ? list.candidates(home, which) : Candidates{});
     const int64_t total = dealer.total();
+    if (total == 0) continue;
+    Candidate upcoming = dealer[lesser<int64_t>(lane_id(), total - 1)];
     for (int64_t i = lane_id(); i - lane_id() < total; i += kLanes) {
-      const Candidate candidate = dealer[lesser(i, total - 1)];
+      const Candidate candidate = upcoming;
       const Atom other = list.atoms[candidate.slot()];
+      // While that load is under way.
+      upcoming = dealer[lesser(i + kLanes, total - 1)];
+      prefetch_to_l1(list.atoms + upcoming.slot());
       const Vector offset = lattice.offset_of(candidate.image());
       const bool is_real = i < total && other.graph == home.graph;
       const int32_t itself = candidate.is_shifted() ? -1 : candidate.slot() - first_slot;
@@ -111,7 +116,7 @@ template <bool Writes>
 void run_pass(const CellList& list, const PairList& out, StreamHandle stream) {
   // More atoms share a warp's loads, and fewer keep a GPU full.
   const auto per_warp =
-      static_cast<int>(std::clamp<int64_t>(list.points.count / resident_warps(), 4, kLanes));
+      static_cast<int>(std::clamp<int64_t>(list.points.count / resident_warps(), 2, kLanes));
   const int64_t threads = ceil_div(list.points.count, per_warp) * kLanes;
   launch(pair_kernel<Writes>, Vectorized(threads).block_range(64, 128), stream, list, out,
          per_warp);
