@@ -49,6 +49,8 @@ def cases_for(name: str, index: Tensor, indptr: Tensor, setting: Setting) -> Ite
     peers["convert"] = partial(torch._convert_indices_from_coo_to_csr, index, rows, out_int32=int32)
     ours = partial(torch_ext.index_to_ptr, index, rows)
     yield Case("index_to_ptr", name, ours, peers, indptr, 0, targets)
+    ours = partial(torch_ext.index_to_ptr, index, rows, check=False)
+    yield Case("index_to_ptr, unchecked like its peers", name, ours, peers, indptr, 0, targets)
 
     peers = setting.torch_peers(ids_by_search, indptr, size)
     peers["repeat_interleave"] = partial(ids_by_repeating, indptr, size)

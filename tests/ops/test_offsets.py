@@ -32,7 +32,7 @@ def test_rows_of_any_length(name, dtype, device):
     index = torch.repeat_interleave(lengths).to(dtype)
     indptr = references.index_to_ptr(index, len(lengths))
     assert_same(torch_ext.index_to_ptr(index.to(device), len(lengths)), indptr)
-    assert_same(torch.ops.torch_ext._trusted_index_to_ptr(index.to(device), len(lengths)), indptr)
+    assert_same(torch_ext.index_to_ptr(index.to(device), len(lengths), check=False), indptr)
     assert_same(torch_ext.ptr_to_index(indptr.to(device), len(index)), index)
 
 
@@ -62,6 +62,17 @@ def test_a_bad_value_is_named(function, keys, message):
         function(torch.tensor(keys), 3)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("rows", [1, 1000, 300_000])
+def test_bad_ids_that_are_not_checked_give_offsets_within_the_ids(rows, dtype, device):
+    shuffled = torch.randint(-5, rows + 5, (100_000,), dtype=dtype)
+    extremes = torch.tensor([torch.iinfo(dtype).max, torch.iinfo(dtype).min], dtype=dtype)
+    for index in [shuffled, shuffled.sort(descending=True).values, extremes.repeat(500)]:
+        indptr = torch_ext.index_to_ptr(index.to(device), rows, check=False)
+        assert indptr.shape == (rows + 1,)
+        assert 0 <= indptr.min() <= indptr.max() <= len(index)
+
+
 @pytest.mark.parametrize("position", [1, 77, 2**16, 2**17 - 1])
 def test_the_cpu_checks_every_id(position):
     index = torch.arange(2**17) + 1
@@ -87,7 +98,7 @@ def test_enough_entries_for_the_longest_tiles(rows, dtype):
     index = (torch.rand(40_000_003, device="cuda") ** 3 * (rows - 1)).to(dtype).sort().values
     indptr = torch.searchsorted(index, torch.arange(rows + 1, device="cuda").to(dtype)).to(dtype)
     assert torch_ext.index_to_ptr(index, rows).equal(indptr)
-    assert torch.ops.torch_ext._trusted_index_to_ptr(index, rows).equal(indptr)
+    assert torch_ext.index_to_ptr(index, rows, check=False).equal(indptr)
     assert torch_ext.ptr_to_index(indptr, len(index)).equal(index)
 
 

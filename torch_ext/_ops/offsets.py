@@ -6,15 +6,18 @@ from torch_ext._library import ops
 from torch_ext._ops.numbers import plain_number
 
 _index_to_ptr: Callable[..., Tensor] = ops.index_to_ptr.default
+_trusted_index_to_ptr: Callable[..., Tensor] = ops._trusted_index_to_ptr.default
 _ptr_to_index: Callable[..., Tensor] = ops.ptr_to_index.default
 
 
-def index_to_ptr(index: Tensor, num_rows: int) -> Tensor:
+def index_to_ptr(index: Tensor, num_rows: int, *, check: bool = True) -> Tensor:
     """Turns ascending row ids into the offsets at which the rows start.
 
     Args:
         index: 1-D, int32 or int64, ascending.
         num_rows: more than the largest id.
+        check: False promises that the ids are good. Most of them are then never read, which is
+            faster where rows are long. Bad ids give wrong offsets and no error.
 
     Returns:
         `[num_rows + 1]`, in the dtype of `index`. The last is the number of ids.
@@ -26,7 +29,7 @@ def index_to_ptr(index: Tensor, num_rows: int) -> Tensor:
         >>> index_to_ptr(torch.tensor([0, 0, 2]), 4)
         tensor([0, 2, 2, 3, 3])
     """
-    return _index_to_ptr(index, plain_number(num_rows))
+    return (_index_to_ptr if check else _trusted_index_to_ptr)(index, plain_number(num_rows))
 
 
 def ptr_to_index(indptr: Tensor, size: int) -> Tensor:

@@ -35,7 +35,8 @@ int64_t skip_below(const Index* keys, int64_t first, int64_t count, int64_t limi
   return std::lower_bound(keys + first, keys + std::min(first + reach, count), limit) - keys;
 }
 
-// Outputs [begin, end), a run of equal ones at a time. The keys have been checked.
+// Outputs [begin, end), a run of equal ones at a time. Whatever the keys, a run is one output
+// or more.
 template <typename Index>
 void count(const CountArgs& args, int64_t begin, int64_t end) {
   const auto* keys = static_cast<const Index*>(args.keys);
@@ -43,8 +44,9 @@ void count(const CountArgs& args, int64_t begin, int64_t end) {
   int64_t below = std::lower_bound(keys, keys + args.key_count, args.limit(begin)) - keys;
   while (begin < end) {
     below = skip_below(keys, below, args.key_count, args.limit(begin));
+    const int64_t next_key = below == args.key_count ? INT64_MAX : keys[below];
     const int64_t run_end =
-        below == args.key_count ? end : std::min(end, keys[below] + 1 - args.limit(0));
+        std::clamp(next_key, args.limit(begin), args.limit(end - 1)) + 1 - args.limit(0);
     std::fill(out + begin, out + run_end, static_cast<Index>(args.result(below)));
     begin = run_end;
   }
@@ -53,11 +55,13 @@ void count(const CountArgs& args, int64_t begin, int64_t end) {
 }  // namespace
 
 void count_keys(const CountArgs& args) {
-  parallel_for(args.key_count, kStreamingGrain, [&](int64_t begin, int64_t end) {
+  parallel_for(args.keys_to_check(), kStreamingGrain, [&](int64_t begin, int64_t end) {
     TORCH_EXT_DISPATCH_INDEX(args.dtype, Index,
                              with_wide_vectors([&] { check_keys<Index>(args, begin, end); }));
   });
-  const int64_t grain = args.key_count < kStreamingGrain ? kStreamingGrain : 1;
+  // Among many keys, an output may take a search.
+  constexpr int64_t kSearchGrain = 256;
+  const int64_t grain = args.key_count < kStreamingGrain ? kStreamingGrain : kSearchGrain;
   parallel_for(args.out_count, grain, [&](int64_t begin, int64_t end) {
     TORCH_EXT_DISPATCH_INDEX(args.dtype, Index,
                              with_wide_vectors([&] { count<Index>(args, begin, end); }));

@@ -19,8 +19,8 @@ struct CountArgs {
   int64_t key_count;
   void* out;
   int64_t out_count;
-  // Whether the keys are known to be good, so that a GPU need not read them all. If they are not,
-  // it still stays in bounds.
+  // Whether the keys are known to be good, so that they need not all be read. If they are not,
+  // every access is still in bounds.
   bool are_trusted;
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t keys_to_check() const {

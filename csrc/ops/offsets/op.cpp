@@ -33,7 +33,7 @@ Tensor count(const OpChecks& check, CountArgs::Keys kind, const Tensor& any_keys
   return out;
 }
 
-// The trusting form is for ids that another op has just checked or sorted.
+// The trusting form is for check=False, and for ids that another op has just checked or sorted.
 template <bool Trusts>
 Tensor index_to_ptr(const Tensor& index, c10::SymInt num_rows) {
   constexpr OpChecks kCheck(Trusts ? "_trusted_index_to_ptr" : "index_to_ptr");
