@@ -70,10 +70,7 @@ void find_in_rows(const FindArgs& args, const LineFilter& filter, int64_t first,
     __builtin_prefetch(indices + queries[i].begin);
   }
   if (args.sorted_indices) narrow(indices, queries, count);
-  for (int i = 0; i < count; ++i) {
-    args.store(first + i, args.sorted_indices ? args.search<Index>(queries[i])
-                                              : args.scan<Index>(queries[i], filter));
-  }
+  for (int i = 0; i < count; ++i) args.store(first + i, args.search<Index>(queries[i], filter));
 }
 
 template <typename Index>

@@ -30,8 +30,7 @@ struct LineFilter {
   // Calls visit(word) on the words of a page that stand for the column.
   template <typename Visit>
   TORCH_EXT_HOST_DEVICE static void for_each_word(int64_t col, const Visit& visit) {
-    uint32_t hash = static_cast<uint32_t>(col ^ (col >> 32)) * 0x9E3779B1U;
-    hash = (hash ^ (hash >> 15)) * 0x85EBCA6BU;
+    const auto hash = static_cast<uint32_t>(scramble(col) >> 32);
     TORCH_EXT_UNROLL
     for (int i = 1; i <= kHashes; ++i) visit((hash >> (32 - i * kWordBits)) % kWords);
   }

@@ -58,10 +58,10 @@ struct FindArgs {
   }
 
   template <typename Index>
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search(const RowQuery& query) const {
-    const auto* stored = static_cast<const Index*>(indices);
-    return sorted_indices ? bisect_row(stored, offsets.entries, query)
-                          : scan_row(stored, offsets.entries, query);
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search(const RowQuery& query,
+                                                     const LineFilter& filter = {}) const {
+    return sorted_indices ? bisect_row(static_cast<const Index*>(indices), offsets.entries, query)
+                          : scan<Index>(query, filter);
   }
 
   // Making a filter reads every entry, so a sample of the queries decides whether it is made.
