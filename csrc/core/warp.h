@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/offsets.h"
+#include "torch_ext/kernel/pack.h"
 #include "torch_ext/kernel/tiles.h"
 
 namespace torch_ext::ops {
@@ -16,6 +17,12 @@ inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 inline int64_t resident_warps() {
   const DeviceLimits& device = device_limits();
   return int64_t{device.sm_count} * device.max_threads_per_sm / kLanes;
+}
+
+template <typename T>
+__device__ T* dynamic_shared() {
+  extern __shared__ Pack<char> shared[];
+  return reinterpret_cast<T*>(shared);
 }
 
 template <typename T>

@@ -49,16 +49,34 @@ def test_every_pair_of_dtypes_is_exact(key_dtype, device):
         check_searches(keys, torch.cat([values] * 20), device)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint32, torch.float32], ids=name_of)
+@pytest.mark.parametrize("length", [4, 7, 12, 16])
+def test_a_handful_of_keys(length, dtype, device):
+    edges = edge_values(dtype)
+    values = torch.cat([edges] * 4)
+    for keys in [edges[:length], edges[-length:]]:
+        check_searches(keys, values, device)
+        check_searches(keys, values, device, at_odd_offset)
+        narrow = torch_ext.upper_bound(keys.to(device), values.to(device), out_int32=True)
+        assert_same(narrow, references.upper_bound(keys, values).int())
+
+
 # (rows, keys a row, values a row): every method, and sizes on both sides of where a table, a run
 # or a level fills up.
 SHAPES = [
     (1, 2, 129),
+    (1, 16, 40_004),
+    (1, 17, 40_004),
+    (3001, 12, 20),
     (1, 4096, 131),
     (1, 4097, 5000),
     (1, 8192, 140_001),
     (1, 3_000_017, 4100),
     (1, 32_768, 600_001),
     (1, 32_769, 600_001),
+    (1, 65_536, 600_001),
+    (3, 40_003, 200_003),
+    (1, 20_001, 600_001),
     (1, 70_001, 600_001),
     (1, 300_007, 140_001),
     (1, 2**20, 600_001),
@@ -102,10 +120,13 @@ def test_every_method(shape, dtype, in_order, device):
 
 
 @pytest.mark.parametrize("dtype", KEYS, ids=name_of)
-@pytest.mark.parametrize("count", [5000, 140_001, 600_001])
-def test_trees_over_every_dtype_with_its_edge_values(dtype, count, device):
+@pytest.mark.parametrize(
+    ("length", "count"),
+    [(590_000, 5000), (590_000, 140_001), (590_000, 600_001), (40_000, 600_001)],
+)
+def test_trees_over_every_dtype_with_its_edge_values(dtype, length, count, device):
     edges = edge_values(dtype)
-    spread = torch.cat([edges] * 40 + [numbers((590_000,), dtype, 10**6)])
+    spread = torch.cat([edges] * 40 + [numbers((length,), dtype, 10**6)])
     keys = torch.from_numpy(references.exact(spread).argsort())
     signed = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
     keys = spread.view(signed)[keys].view(dtype)

@@ -40,8 +40,10 @@ class WholeTable {
   uint32_t length_;
 };
 
-// Without MayAim, the plan must not aim, and the code for that costs no registers.
-template <typename Key, bool MayAim = true>
+// What is known of a plan at compile time, so that the code for other plans costs no registers.
+enum class Runs : uint8_t { kAny, kNotAimed, kOfTwo };
+
+template <typename Key, Runs Known = Runs::kAny>
 class Tree {
  public:
   TORCH_EXT_HOST_DEVICE Tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
@@ -58,13 +60,13 @@ class Tree {
     while (index >= plan_.level_start[level + 1]) ++level;
     const int64_t runs = int64_t{index - plan_.level_start[level] + 1} << (level * kFanOutBits);
     // Entries past the end repeat the last key, which keeps the level sorted.
-    scratch_[index] = load_read_only(body_ + lesser(runs * plan_.run_size, length_ - head_) - 1);
+    scratch_[index] = load_read_only(body_ + lesser(runs * run_size(), length_ - head_) - 1);
   }
 
   TORCH_EXT_HOST_DEVICE void fill_table(Comparable<Key>* table, uint32_t first,
                                         uint32_t step) const {
-    const Key* source = plan_.depth > 0 ? level(plan_.depth) : body_ + plan_.run_size - 1;
-    const int64_t stride = plan_.depth > 0 ? 1 : plan_.run_size;
+    const Key* source = depth() > 0 ? level(depth()) : body_ + run_size() - 1;
+    const int64_t stride = depth() > 0 ? 1 : run_size();
     plan_.table.fill(table, first, step,
                      [&](uint32_t i) { return load_read_only(source + i * stride); });
   }
@@ -75,11 +77,9 @@ class Tree {
     uint32_t at[N];
     plan_.table.count(table, probes, at);
     // Aiming leaves no registers for searching in pairs.
-    const bool are_scattered =
-        !MayAim && plan_.run_size >= kFanOut<Key> && window_of(at).size() > kCloseEntries;
+    const bool are_scattered = Known == Runs::kNotAimed && window_of(at).size() > kCloseEntries;
     TORCH_EXT_UNROLL_BY(1)
-    for (int below = plan_.depth - 1; below >= 0; --below)
-      descend(below, probes, are_scattered, at);
+    for (int below = depth() - 1; below >= 0; --below) descend(below, probes, are_scattered, at);
     search_run(probes, at, are_scattered, counts);
   }
 
@@ -88,6 +88,12 @@ class Tree {
   // Of the table, among a warp's queries.
   static constexpr uint32_t kCloseEntries = 16;
 
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t run_size() const {
+    return Known == Runs::kOfTwo ? 2 : plan_.run_size;
+  }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int depth() const {
+    return Known == Runs::kOfTwo ? 0 : plan_.depth;
+  }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t entries(int level) const {
     return plan_.runs >> (level * kFanOutBits);
   }
@@ -117,11 +123,11 @@ class Tree {
     uint32_t at[N] = {};
     TORCH_EXT_UNROLL
     for (int q = 0; q < N; ++q) {
-      starts[q] = computed_once(body_ + uint64_t{lesser(run[q], plan_.runs - 1)} * plan_.run_size);
+      starts[q] = computed_once(body_ + uint64_t{lesser(run[q], plan_.runs - 1)} * run_size());
     }
 
     // Queries that lie close together share their runs, and then bisecting is cheaper.
-    const bool may_aim = MayAim && plan_.aim;
+    const bool may_aim = Known == Runs::kAny && plan_.aim;
     const Window window = may_aim ? window_of(run) : Window{};
     if (may_aim && window.size() > plan_.close_runs) {
       // Read now, while the descent's nodes are still in L1.
@@ -134,15 +140,15 @@ class Tree {
       }
       TORCH_EXT_UNROLL
       for (int q = 0; q < N; ++q) {
-        at[q] = aim_in_run(starts[q], plan_.run_size, before[q], last[q], probes[q].limit);
+        at[q] = aim_in_run(starts[q], run_size(), before[q], last[q], probes[q].limit);
       }
     } else {
       if (may_aim) {
         const uint32_t runs = lesser(window.last + 1, plan_.runs) - window.first;
-        prefetch_together(body_ + uint64_t{window.first} * plan_.run_size, runs * plan_.run_size);
+        prefetch_together(body_ + uint64_t{window.first} * run_size(), runs * run_size());
       }
-      const uint32_t leaf_size = plan_.run_size >= kFanOut<Key> ? kFanOut<Key> : 1;
-      for (uint32_t step = plan_.run_size / 2; step >= leaf_size; step /= 2) {
+      const uint32_t leaf_size = run_size() >= kFanOut<Key> ? kFanOut<Key> : 1;
+      for (uint32_t step = run_size() / 2; step >= leaf_size; step /= 2) {
         bisect_step(starts, probes, step, at);
       }
       if (leaf_size > 1) search_nodes(starts, probes, are_scattered, at);
@@ -151,7 +157,7 @@ class Tree {
     bool at_an_end = false;
     TORCH_EXT_UNROLL
     for (int q = 0; q < N; ++q) {
-      counts[q] = static_cast<int64_t>(uint64_t{run[q]} * plan_.run_size + (head_ + at[q]));
+      counts[q] = static_cast<int64_t>(uint64_t{run[q]} * run_size() + (head_ + at[q]));
       at_an_end |= run[q] == plan_.runs || (run[q] | at[q]) == 0;
     }
     if (!at_an_end) return;
@@ -163,7 +169,7 @@ class Tree {
   }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t search_end(bool tail, Comparable<Key> limit) const {
-    const int64_t first = tail ? head_ + int64_t{plan_.runs} * plan_.run_size : 0;
+    const int64_t first = tail ? head_ + int64_t{plan_.runs} * run_size() : 0;
     const Key* keys = body_ - head_ + first;
     const auto size = static_cast<uint32_t>(tail ? length_ - first : head_);
     return first + partition_point(0U, size, [&](uint32_t i) { return keys[i] <= limit; });

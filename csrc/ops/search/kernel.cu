@@ -15,6 +15,9 @@ constexpr int kSideBySide = SearchPlan::kLargestTile / kLanes;
 // Rows this short stay in L1 while a warp bisects them.
 constexpr int64_t kShortRow = 512;
 
+// With so few keys, moving the queries and results is nearly all of the work.
+constexpr int kScannedRow = 16;
+
 // A large table leaves room for one block an SM, which must then hide all latency.
 constexpr int kLargestBlock = 1024;
 
@@ -52,6 +55,19 @@ __global__ void bisect_short_rows_kernel(TORCH_EXT_GRID_CONSTANT const SearchArg
     prefetch_to_l2(args.row<Key>(args.per_row.divide(query)) + args.length / 2);
     Queries<Key, kSideBySide, kLanes>(args, first_query<kSideBySide>(tile, args.queries()))
         .template answer_by_bisection<uint32_t>();
+  }
+}
+
+// A thread takes a pack of queries.
+template <typename Key>
+__global__ void scan_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs given, int64_t packs) {
+  constexpr int kPack = kPackSize<Key>;
+  SearchArgs args = given;
+  args.value_dtype = args.key_dtype;  // so that the conversions fold away
+  for (const int64_t pack : grid_stride(packs)) {
+    const Key* row = args.row<Key>(args.per_row.divide(pack * kPack));
+    prefetch_to_l1(row);
+    Queries<Key, kPack, 1>(args, pack * kPack).answer_by_scan(row);
   }
 }
 
@@ -218,14 +234,36 @@ void launch_tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
     launch_index<Key, Tree<Key>, 1>(args, plan, scratch, stream);
   } else if (plan.aim) {
     launch_index<Key, Tree<Key>, kSideBySide>(args, plan, scratch, stream);
+  } else if (plan.run_size == 2) {
+    // So short a search leaves registers for more queries.
+    constexpr int kQueries = sizeof(Key) == 8 ? kSideBySide : 2 * kSideBySide;
+    static_assert(Tiles<kQueries>::kItems <= kTreeQueriesPerRow);
+    launch_index<Key, Tree<Key, Runs::kOfTwo>, kQueries>(args, plan, scratch, stream);
   } else {
-    launch_index<Key, Tree<Key, /*MayAim=*/false>, kSideBySide>(args, plan, scratch, stream);
+    launch_index<Key, Tree<Key, Runs::kNotAimed>, kSideBySide>(args, plan, scratch, stream);
   }
+}
+
+template <typename Key>
+bool suits_scan(const SearchArgs& args) {
+  const auto is_in_packs = [](const void* rows, int64_t length) {
+    return reinterpret_cast<uintptr_t>(rows) % kPackBytes == 0 && length % kPackSize<Key> == 0;
+  };
+  return args.length > 0 && args.length <= kScannedRow && args.sorter.data == nullptr &&
+         args.value_dtype == args.key_dtype && is_in_packs(args.keys, args.length) &&
+         is_in_packs(args.values, args.per_row.value()) &&
+         is_in_packs(args.results, args.per_row.value());
 }
 
 template <typename Key>
 void launch_for_key(const SearchArgs& args, const SearchPlan& plan, void* scratch,
                     Workspace& workspace, StreamHandle stream) {
+  if constexpr (sizeof(Key) == 4) {
+    if (suits_scan<Key>(args)) {
+      return launch(scan_kernel<Key>, Vectorized(args.queries(), kPackSize<Key>), stream, args,
+                    args.queries() / kPackSize<Key>);
+    }
+  }
   switch (plan.method) {
     case SearchMethod::kBisection:
       return launch_bisection<Key>(args, stream);

@@ -28,12 +28,6 @@ struct Presort {
   bool* is_used;
 };
 
-template <typename T>
-__device__ T* dynamic_shared() {
-  extern __shared__ Pack<char> shared[];
-  return reinterpret_cast<T*>(shared);
-}
-
 // This thread's part of a chunk: calls visit(k, place in the chunk).
 template <typename Visit>
 __device__ void for_each_in_chunk(int64_t queries_left, const Visit& visit) {

@@ -40,7 +40,7 @@ TORCH_EXT_HOST_DEVICE void convert_values(const SearchArgs& args, int64_t first,
 }
 
 // The N queries first, first + Spacing, ... that one thread answers side by side, so that their
-// loads overlap.
+// loads overlap. On a GPU, several with a Spacing of 1 must be aligned as a pack.
 template <typename Key, int N, int64_t Spacing>
 class Queries {
  public:
@@ -56,6 +56,24 @@ class Queries {
     int64_t counts[N];
     index.count(table, probes_, counts);
     finish(counts, [&](int) { return args_.row<Key>(row); });
+  }
+
+  // For queries of one short row, which is whole aligned packs.
+  TORCH_EXT_HOST_DEVICE void answer_by_scan(const Key* row) {
+    int passed[N] = {};
+    TORCH_EXT_UNROLL_BY(2)
+    for (int first = 0; first < static_cast<int>(args_.length); first += kPackSize<Key>) {
+      const Pack<Key> keys = load_pack(row + first);
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) {
+        TORCH_EXT_UNROLL
+        for (const Key key : keys.at) passed[q] += key <= probes_[q].limit ? 1 : 0;
+      }
+    }
+    int64_t counts[N];
+    TORCH_EXT_UNROLL
+    for (int q = 0; q < N; ++q) counts[q] = passed[q];
+    finish(counts, [&](int) { return row; });
   }
 
   // Every query takes the same steps, so there is no branch to diverge or mispredict. Position
@@ -126,16 +144,25 @@ class Queries {
 
  private:
   using Limit = Comparable<Key>;
+#ifdef TORCH_EXT_DEVICE_PASS
+  static constexpr bool kIsPack = Spacing == 1 && N > 1;
+#else
+  static constexpr bool kIsPack = false;
+#endif
 
   TORCH_EXT_HOST_DEVICE void load_probes(bool strict) {
     if (args_.value_dtype == args_.key_dtype) {
       const Key* source = static_cast<const Key*>(args_.values) + first_;
-      Limit values[N];
+      Pack<Key, N> values;
+      if constexpr (kIsPack) {
+        values = load_streaming(reinterpret_cast<const Pack<Key, N>*>(source));
+      } else {
+        TORCH_EXT_UNROLL
+        for (int q = 0; q < N; ++q) values.at[q] = load_streaming(source + q * Spacing);
+      }
       TORCH_EXT_UNROLL
       for (int q = 0; q < N; ++q)
-        values[q] = static_cast<Limit>(load_streaming(source + q * Spacing));
-      TORCH_EXT_UNROLL
-      for (int q = 0; q < N; ++q) probes_[q] = Probe<Limit>::of(values[q], strict);
+        probes_[q] = Probe<Limit>::of(static_cast<Limit>(values.at[q]), strict);
       return;
     }
     convert_values<Limit, N, Spacing>(args_, first_, strict, probes_);
@@ -166,9 +193,15 @@ class Queries {
   template <typename Result>
   TORCH_EXT_HOST_DEVICE void store(const int64_t (&counts)[N]) const {
     Result* results = static_cast<Result*>(args_.results) + first_;
+    Pack<Result, N> all;
     TORCH_EXT_UNROLL
-    for (int q = 0; q < N; ++q)
-      store_streaming(results + q * Spacing, static_cast<Result>(counts[q]));
+    for (int q = 0; q < N; ++q) all.at[q] = static_cast<Result>(counts[q]);
+    if constexpr (kIsPack) {
+      store_streaming(reinterpret_cast<Pack<Result, N>*>(results), all);
+    } else {
+      TORCH_EXT_UNROLL
+      for (int q = 0; q < N; ++q) store_streaming(results + q * Spacing, all.at[q]);
+    }
   }
 
   const SearchArgs& args_;
