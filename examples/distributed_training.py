@@ -45,7 +45,7 @@ class Model(nn.Module):
 
 def total(tensor: Tensor) -> float:
     """Over all processes."""
-    distributed.all_reduce(own := tensor.detach().sum())
+    distributed.all_reduce(own := tensor.detach().sum().cpu())
     return float(own)
 
 
