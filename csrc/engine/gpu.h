@@ -71,10 +71,11 @@ struct GpuEngine {
     if (args.spans == 1) return;
     const int64_t width = args.pass.width;
     if (args.bundles() > 0) {
-      launch(bundle_kernel<Reducer>, Vectorized(args.bundles() * width), stream, args,
-             Divisor(width));
+      launch_early(bundle_kernel<Reducer>, Vectorized(args.bundles() * width), stream, args,
+                   Divisor(width));
     }
-    launch(join_kernel<Reducer>, Vectorized(args.spans * width), stream, args, Divisor(width));
+    launch_early(join_kernel<Reducer>, Vectorized(args.spans * width), stream, args,
+                 Divisor(width));
   }
 
  private:
@@ -87,12 +88,28 @@ struct GpuEngine {
     // Lanes that sum together are a power of two, or whole warps.
     const int64_t together = SumsOverHead<Message> ? Groups(packs).lanes() : 1;
     const int64_t room = ceil_div(packs, together) * together;
-    const Groups groups(pass.heads * room);
+    const Groups groups(pass.heads * room, most_lanes<N, Message>(pass));
     const Vectorized policy = plan(kernel, groups, pass.entries);
     const Reduce<Reducer> args(pass, reducer, out, workspace);
     launch(kernel, policy, stream, args, message, groups,
            Divisor(SumsOverHead<Message> ? groups.passes : args.spans), Divisor(room * N));
     join(args);
+  }
+
+  // Passes run one after another. Where sources are read many times and overflow L2, narrower
+  // passes find more of theirs in it. But each reads the weights again, so those must be in order.
+  template <int N, typename Message>
+  static int most_lanes(const Pass& pass) {
+    const Entries& entries = pass.entries;
+    const int64_t source_bytes =
+        entries.source_count * pass.width * int64_t{sizeof(typename Message::Element)};
+    const bool repays_slices =
+        source_bytes > tuning::kCachesForSlices * device_limits().l2_bytes &&
+        entries.offsets.entries / tuning::kReadsForSlices >= entries.source_count;
+    const bool slices_cheaply = N > 1 && IsLean<Message> && HasWeights<Message> &&
+                                pass.heads == 1 && entries.ids.data == nullptr &&
+                                pass.width / N % tuning::kSliceLanes == 0;
+    return repays_slices && slices_cheaply ? tuning::kSliceLanes : kLanes;
   }
 
   // A 16-byte pack if every head is whole aligned packs, and otherwise one.

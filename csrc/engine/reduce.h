@@ -2,6 +2,7 @@
 // its run of entries, a warp passes open rows from run to run, and a last kernel joins the cuts.
 #pragma once
 
+#include "core/early_launch.h"
 #include "engine/cuts.h"
 #include "engine/run.h"
 
@@ -283,6 +284,8 @@ __global__ void __launch_bounds__(kWalkBlock, kReduceBlocksPerSm<N, Message, Red
 
 template <typename Reducer>
 __global__ void bundle_kernel(const Reduce<Reducer> args, const Divisor width) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   for (const int64_t item : grid_stride(args.bundles() * width.value())) {
     const int64_t bundle = width.divide(item);
     args.merge_bundle(bundle, item - bundle * width.value());
@@ -291,6 +294,8 @@ __global__ void bundle_kernel(const Reduce<Reducer> args, const Divisor width) {
 
 template <typename Reducer>
 __global__ void join_kernel(const Reduce<Reducer> args, const Divisor width) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   for (const int64_t item : grid_stride(args.spans * width.value())) {
     const int64_t span = width.divide(item);
     args.join_cut_row(span, item - span * width.value());

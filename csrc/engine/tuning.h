@@ -17,6 +17,9 @@ inline constexpr int kLeastRoom      =  512;  // * for marks, even at the cost o
 inline constexpr int kEnoughBlocksPerSm = 6;  // * spans are not shortened to fit more
 inline constexpr int kShortestSpan   =   64;  // * a span costs a search and a cut
 inline constexpr int kHeadFeaturesPerLane = 4;  // * in the steps on rows alone
+inline constexpr int kSliceLanes     =   16;  // * in a pass of a weighted sum. 8 is slower on rmat
+inline constexpr int kCachesForSlices =   2;  // * times the size of L2 that its sources must pass
+inline constexpr int kReadsForSlices =    8;  // * of each source, on average. Not timed
 inline constexpr unsigned kStrayBlocks = 256; //   that look for entries in no row
 
 // * Blocks to fit on an SM, which sets the registers that a kernel may have: about as few as it

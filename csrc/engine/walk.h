@@ -14,20 +14,21 @@
 
 namespace torch_ext::ops {
 
-// Which of a row's packs of features a lane has. A row of more than kLanes packs takes several
-// passes, each of which is a warp's work of its own.
+// Which of a row's packs of features a lane has. A row of more than `most_lanes` packs takes
+// several passes, each of which is a warp's work of its own.
 struct Groups {
   int lane_bits;
   int64_t passes;
 
-  explicit Groups(int64_t packs)
-      : lane_bits(index_bits(lesser<int64_t>(packs, kLanes))), passes(ceil_div(packs, kLanes)) {}
+  explicit Groups(int64_t packs, int most_lanes = kLanes)
+      : lane_bits(index_bits(lesser<int64_t>(packs, most_lanes))),
+        passes(ceil_div(packs, most_lanes)) {}
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int lanes() const { return 1 << lane_bits; }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE int count() const { return kLanes >> lane_bits; }
   [[nodiscard]] __device__ int own() const { return lane_id() >> lane_bits; }
   [[nodiscard]] __device__ int64_t pack(int64_t pass) const {
-    return pass * kLanes + (lane_id() & (lanes() - 1));
+    return (pass << lane_bits) + (lane_id() & (lanes() - 1));
   }
 };
 
@@ -49,6 +50,40 @@ __device__ inline Cursor cursor_together(const Entries& entries, int64_t point) 
   const auto is_finished = [&](int64_t row) { return entries.finish_of(row) <= point; };
   return entries.cursor(partition_together(entries.rows_near(point), is_finished), point);
 }
+
+// The rows and entries from a span's beginning on, counted from there in 32 bits. Counts stop at
+// Far, which is past the end of any span.
+template <int Far>
+class FromCursor {
+ public:
+  __device__ FromCursor(const Offsets& offsets, const Cursor& begin)
+      : offsets_(offsets), begin_(begin) {}
+
+  [[nodiscard]] __device__ int rows_left() const { return clamped(offsets_.rows - begin_.row); }
+  [[nodiscard]] __device__ int entries_left() const {
+    return clamped(offsets_.entries - begin_.entry);
+  }
+  [[nodiscard]] __device__ int steps_to(int64_t point) const {
+    return clamped(point - begin_.row - begin_.entry);
+  }
+
+  // Negative if the row began earlier.
+  [[nodiscard]] __device__ int start_of(int row) const {
+    const IndexArray& indptr = offsets_.indptr;
+    if (indptr.is_int64)
+      return clamped(greater<int64_t>(indptr[begin_.row + row], 0) - begin_.entry);
+    const int start = load_read_only(static_cast<const int*>(indptr.data) + begin_.row + row);
+    return lesser(greater(start, 0) - static_cast<int>(begin_.entry), Far);
+  }
+
+ private:
+  __device__ static int clamped(int64_t value) {
+    return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), Far));
+  }
+
+  const Offsets& offsets_;
+  Cursor begin_;
+};
 
 // An entry's mark is its row, counted from the span's first, and these flags.
 struct Mark {
@@ -153,11 +188,10 @@ class Walk {
 
  private:
   __device__ static Staging& of_this_warp(const Entries& entries) {
-    extern __shared__ Staging of_all_warps[];
     const unsigned bytes = Staging::bytes_for(static_cast<unsigned>(entries.span_length));
     // Left open to nvcc, this product costs the row gather seven registers and a block.
     const unsigned offset = computed_once(threadIdx.x / kLanes * bytes);
-    return *reinterpret_cast<Staging*>(reinterpret_cast<char*>(of_all_warps) + offset);
+    return *reinterpret_cast<Staging*>(dynamic_shared<char>() + offset);
   }
 
   // Bad offsets give wrong marks, but none outside the span or the rows.
@@ -168,27 +202,15 @@ class Walk {
       store_pack(&shared_.marks()[tile + lane_id() * kRun], Pack<uint16_t, kRun>::of(0));
     }
     __syncwarp();
-    // Rows and entries count from the span's first from here on, in 32 bits.
-    constexpr int kFar = 2 * kLongestSpan;
-    const auto clamped = [](int64_t value) {
-      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), kFar));
-    };
-    const int rows_left = clamped(entries_.offsets.rows - begin_.row);
-    const int entries_left =
-        clamped(lesser(entries_.offsets.entries - begin_.entry, entries_.span_length));
-    const int length = clamped(end_point - begin_.row - begin_.entry);
-    const auto start_of = [&](int row) {
-      const IndexArray& indptr = entries_.offsets.indptr;
-      if (indptr.is_int64)
-        return clamped(greater<int64_t>(indptr[begin_.row + row], 0) - begin_.entry);
-      const int start = load_read_only(static_cast<const int*>(indptr.data) + begin_.row + row);
-      return lesser(greater(start, 0) - static_cast<int>(begin_.entry), kFar);
-    };
-    int last_end = start_of(0);
+    const FromCursor<2 * kLongestSpan> here(entries_.offsets, begin_);
+    const int rows_left = here.rows_left();
+    const int entries_left = lesser(here.entries_left(), static_cast<int>(entries_.span_length));
+    const int length = here.steps_to(end_point);
+    int last_end = here.start_of(0);
     finished_rows_ = 0;
     for (int finished = kLanes; finished == kLanes; finished_rows_ += finished) {
       const int row = finished_rows_ + lane_id();
-      const int end = start_of(lesser(row + 1, rows_left));
+      const int end = here.start_of(lesser(row + 1, rows_left));
       const int of_previous = shuffle(end, lane_id() - 1);
       const int begin = lane_id() == 0 ? last_end : of_previous;
       const bool is_finished = row < rows_left && end + row <= length && end <= entries_left;

@@ -30,6 +30,28 @@ def test_graph_replay_sees_new_inputs(op, n):
         op.assert_equal(result, call(op.reference))
 
 
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_the_kernels_after_a_reduction_wait_for_it(is_captured):
+    # They start early. A long row goes through all of them, and each call reuses the last's scratch.
+    indptr = torch.tensor([0, 5, 900_000, 1_000_000], device="cuda")
+    src = torch.zeros(1_000_000, 4, device="cuda")
+
+    def results():
+        return torch_ext.segment_reduce(src, indptr), torch_ext.segment_softmax(src, indptr)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = results()
+    lengths = indptr.diff()[:, None].float()
+    shares = (1 / lengths).repeat_interleave(indptr.diff(), 0).expand_as(src)
+    for value in range(200):
+        src.fill_(value % 13)
+        graph.replay()
+        sums, softmax = captured if is_captured else results()
+        assert sums.equal(lengths.expand_as(sums) * (value % 13))
+        assert softmax.allclose(shares, atol=0)
+
+
 @pytest.mark.slow
 def test_the_first_calls_of_a_process_can_be_captured():
     # They load kernels, ask for occupancy, and opt in to more than 48 KB of shared memory.

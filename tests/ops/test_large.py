@@ -143,6 +143,22 @@ def test_features_past_2_to_the_32():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize(("dtype", "width"), [(torch.float, 128), (torch.bfloat16, 384)], ids=str)
+def test_features_that_overflow_the_cache(dtype, width, reduce):
+    nodes = torch.cuda.get_device_properties(0).L2_cache_size // 200
+    row = (torch.rand(10 * nodes, device="cuda") ** 8 * nodes).long().clamp(max=nodes - 1)
+    keys = (row * nodes + torch.randint_like(row, nodes)).unique()
+    csr = torch_ext.CSR.from_coo(keys // nodes, keys % nodes, (nodes, nodes))
+    x, values = (
+        torch.randint(-4, 5, shape, device="cuda").to(dtype)
+        for shape in [(nodes, width), keys.shape]
+    )
+    narrow = [csr.spmm(part.contiguous(), values, reduce) for part in x.split(32, 1)]
+    assert csr.spmm(x, values, reduce).equal(torch.cat(narrow, 1))
+
+
+@pytest.mark.gpu
 def test_a_csr_of_more_than_2_to_the_31_entries():
     row = torch.zeros(2**31 + 5, dtype=torch.int32, device="cuda")
     row[-2:] = 1

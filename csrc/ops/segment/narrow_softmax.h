@@ -183,21 +183,16 @@ class SpanSoftmax {
 
   // Bad offsets give wrong marks and a wrong extent, but none past the `most` entries.
   __device__ Extent mark_ends(const Cursor& begin, int most, int64_t end_point) const {
-    const auto clamped = [](int64_t value) {
-      return static_cast<int>(lesser<int64_t>(greater<int64_t>(value, -1), 2 * kCapacity));
-    };
-    const int rows_left = clamped(entries_.offsets.rows - begin.row);
-    const int length = clamped(end_point - begin.row - begin.entry);
-    const auto start_of = [&](int row) {
-      return clamped(greater<int64_t>(entries_.offsets.indptr[begin.row + row], 0) - begin.entry);
-    };
-    const bool began_earlier = start_of(0) < 0;
+    const FromCursor<2 * kCapacity> here(entries_.offsets, begin);
+    const int rows_left = here.rows_left();
+    const int length = here.steps_to(end_point);
+    const bool began_earlier = here.start_of(0) < 0;
     shared_.ends[thread_] = 0;
     __syncthreads();
     int rows = 0;
     for (int finished = kBlock; finished == kBlock; rows += finished) {
       const int row = rows + thread_;
-      const int end = start_of(lesser(row + 1, rows_left));
+      const int end = here.start_of(lesser(row + 1, rows_left));
       const bool is_finished = row < rows_left && row + end <= length && end <= most;
       // An empty row marks the last entry of the row before it again.
       if (is_finished && end > 0) {
@@ -207,7 +202,7 @@ class SpanSoftmax {
       if (row == 0) shared_.first_end = end;
       finished = __syncthreads_count(is_finished);
     }
-    const int tail = lesser(greater(start_of(rows), 0), most);
+    const int tail = lesser(greater(here.start_of(rows), 0), most);
     return {rows, began_earlier ? lesser(greater(shared_.first_end, 0), tail) : 0, tail,
             rows < rows_left ? greater(tail, lesser(length - rows, most)) : tail};
   }
@@ -265,6 +260,7 @@ template <typename T>
 __global__ void __launch_bounds__(NarrowSoftmax<T>::kBlock, NarrowSoftmax<T>::kBlocksPerSm)
     span_softmax_kernel(TORCH_EXT_GRID_CONSTANT const NarrowSoftmax<T> job, int64_t share) {
   __shared__ typename SpanSoftmax<T>::Shared shared;
+  let_next_kernel_start();
   const Entries& entries = job.cuts.pass.entries;
   const SpanSoftmax<T> softmax(job, shared);
   const int64_t first = blockIdx.x * share;
@@ -279,6 +275,9 @@ template <typename T>
 __global__ void cut_softmax_kernel(TORCH_EXT_GRID_CONSTANT const NarrowSoftmax<T> job,
                                    int slice_bits) {
   const auto heads = static_cast<uint32_t>(job.heads.value());
+  check_offsets(job.cuts.pass.entries.offsets);
+  zero_strays(job.cuts.pass.entries, heads, job.out);
+  wait_for_previous_kernel();
   for (const int64_t i : detail::warp_stride(2 * job.cuts.spans << slice_bits, 1)) {
     // Backwards, to start on what is still in the cache.
     const CutPart part = job.parts[2 * job.cuts.spans - 1 - (i >> slice_bits)];
@@ -296,13 +295,15 @@ __global__ void cut_softmax_kernel(TORCH_EXT_GRID_CONSTANT const NarrowSoftmax<T
         loaded[k] = at(k) < count ? load_streaming(scores + at(k)) : T{};
       TORCH_EXT_UNROLL
       for (int k = 0; k < kRun; ++k) {
-        const auto normalizer = load_read_only(of_row + (at(k) - job.heads.divide(at(k)) * heads));
-        if (at(k) < count) store_streaming(out + at(k), static_cast<T>(normalizer(loaded[k])));
+        const auto normalizer = of_row[at(k) - job.heads.divide(at(k)) * heads];
+        loaded[k] = static_cast<T>(normalizer(loaded[k]));
+      }
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kRun; ++k) {
+        if (at(k) < count) store_streaming(out + at(k), loaded[k]);
       }
     }
   }
-  check_offsets(job.cuts.pass.entries.offsets);
-  zero_strays(job.cuts.pass.entries, heads, job.out);
 }
 
 inline bool is_narrow_and_in_order(const Pass& pass) {
@@ -330,9 +331,9 @@ void narrow_softmax(Pass pass, const T* scores, T* out, const GpuEngine& engine)
   launch(kernel, config, engine.stream, job, share);
   engine.join(job.cuts);
   const int slice_bits = index_bits(lesser<int64_t>(resident_warps() / spans, 8));
-  launch(cut_softmax_kernel<T>,
-         Vectorized(2 * spans * kLanes << slice_bits).block_range(kWalkBlock, kWalkBlock),
-         engine.stream, job, slice_bits);
+  launch_early(cut_softmax_kernel<T>,
+               Vectorized(2 * spans * kLanes << slice_bits).block_range(kWalkBlock, kWalkBlock),
+               engine.stream, job, slice_bits);
 }
 
 }  // namespace torch_ext::ops

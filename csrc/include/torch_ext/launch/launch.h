@@ -42,8 +42,10 @@ inline void log_launch(Kernel kernel, dim3 grid, dim3 block, int64_t shared_byte
                kernel.address());
 }
 
-inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHandle stream,
-                          void** arguments) {
+// Calls start(grid, block, shared bytes), unless there is nothing to launch.
+template <typename Start>
+void check_and_start(Kernel kernel, const LaunchConfig3D& config, StreamHandle stream,
+                     const Start& start) {
   const auto [x, y, z] = config.grid;
   if (x == 0 || y == 0 || z == 0) return;
   const PlacedKernel placed(kernel);
@@ -57,8 +59,15 @@ inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHan
   const dim3 grid(static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z));
   const dim3 block(config.block[0], config.block[1], config.block[2]);
   if (debug_settings().log_launches) log_launch(kernel, grid, block, config.shared_bytes, stream);
-  TORCH_EXT_CUDA_CHECK(cudaLaunchKernel(kernel.address(), grid, block, arguments,
-                                        static_cast<size_t>(config.shared_bytes), stream));
+  start(grid, block, static_cast<size_t>(config.shared_bytes));
+}
+
+inline void launch_packed(Kernel kernel, const LaunchConfig3D& config, StreamHandle stream,
+                          void** arguments) {
+  check_and_start(kernel, config, stream, [&](dim3 grid, dim3 block, size_t shared_bytes) {
+    TORCH_EXT_CUDA_CHECK(
+        cudaLaunchKernel(kernel.address(), grid, block, arguments, shared_bytes, stream));
+  });
 }
 
 template <typename Size>
