@@ -117,18 +117,19 @@ __global__ void __launch_bounds__(kLargestBlock, 1)
   }
 }
 
-// For one row. Presorted queries are taken across their chunks, a tile of each at a time.
+// For one row. Presorted queries have the second plan, and are taken across their chunks, a tile of
+// each at a time.
 template <typename Key>
 __global__ void __launch_bounds__(kLargestBlock, 1)
     presorted_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs given,
-                     TORCH_EXT_GRID_CONSTANT const SearchPlan plan, void* scratch,
+                     TORCH_EXT_GRID_CONSTANT const Pack<SearchPlan, 2> plans, void* scratch,
                      const Presort presort, Divisor chunks) {
   auto* table = dynamic_shared<Key>();
   const bool is_presorted = *presort.is_used;
   SearchArgs args = given;
   if (is_presorted) args.values = presort.values;
   args.value_dtype = args.key_dtype;
-  const Tree<Key> tree(args, plan, scratch, 0);
+  const Tree<Key> tree(args, plans.at[is_presorted], scratch, 0);
   tree.fill_table(table, threadIdx.x, blockDim.x);
   __syncthreads();
 
@@ -209,7 +210,8 @@ void launch_presorted(const SearchArgs& all, const SearchPlan& plan, void* scrat
            resident(Presort::kBlock, Presort::kPerThread, Presort::kChunk * sizeof(Key)), stream,
            args, presort);
     launch(presorted_kernel<Key>, resident(kLargestBlock, 1, plan.table.slots() * sizeof(Key)),
-           stream, args, plan, scratch, presort, Divisor(ceil_div(count, Presort::kChunk)));
+           stream, args, {plan, plan_once_presorted(plan, sizeof(Key))}, scratch, presort,
+           Divisor(ceil_div(count, Presort::kChunk)));
     launch(put_back_kernel<Result>,
            resident(Presort::kBlock, Presort::kPerThread, Presort::kChunk * sizeof(Result)), stream,
            results, count, presort);

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 
 #include "ops/search/args.h"
 #include "ops/search/table.h"
@@ -106,6 +107,20 @@ inline bool repays_presorting(const SearchArgs& args, const SearchMachine& machi
   return machine.presorts && args.rows == 1 && args.value_dtype == args.key_dtype &&
          dtype_size(args.key_dtype) >= 4 && key_bytes > machine.cache_bytes / 4 * 3 &&
          args.queries() >= std::max<int64_t>(key_bytes / 128, 1 << 22);
+}
+
+// Once it is known that the queries were presorted, still longer runs pay. Level 1 of the same
+// index serves as their level 0.
+inline SearchPlan plan_once_presorted(SearchPlan plan, int key_bytes) {
+  constexpr int64_t kMostRunBytes = 4096;
+  const int bits = fan_out_bits(key_bytes);
+  if (plan.depth < 2 || (int64_t{plan.run_size} << bits) * key_bytes > kMostRunBytes) return plan;
+  plan.run_size <<= bits;
+  plan.runs >>= bits;
+  plan.close_runs >>= bits;
+  --plan.depth;
+  std::copy(std::begin(plan.level_start) + 1, std::end(plan.level_start), plan.level_start);
+  return plan;
 }
 
 inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machine) {
