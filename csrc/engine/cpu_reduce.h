@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "engine/cpu_reader.h"
@@ -23,36 +22,45 @@ void emit([[maybe_unused]] const Message& message, [[maybe_unused]] const auto& 
   }
 }
 
-template <typename Message, typename Reducer>
-void fold(const Reader<Message>& reader, const Reducer reducer, int64_t row, const Range& piece,
-          Partial<Reducer>* __restrict cells) {
-  const Message& message = reader.message;
-  // `own` are the cells of the entry's head.
-  const auto add = [&](const auto& entry, Partial<Reducer>* __restrict own) {
-    const auto loaded = message.load(entry);
-    emit(message, entry, loaded);
-    const auto terms = message.terms(entry, loaded);
-    for (int f = 0; f < entry.shape.head_width; ++f) {
-      own[f].at[0] = Reducer::merge(own[f].at[0], reducer.lift(terms(f), entry.id()));
-    }
-  };
-  auto only = Partial<Reducer>::identity();
-  if (reader.shape.width == 1) {
-    reader.template for_each<Rows::kOneFeature>(row, piece,
-                                                [&](const auto& entry) { add(entry, &only); });
-    *cells = only;
-    return;
-  }
-  std::fill_n(cells, reader.shape.width, only);
-  const auto add_to_head = [&](const auto& entry) {
-    add(entry, cells + entry.head * entry.shape.head_width);
-  };
-  if (reader.shape.heads == 1) {
-    reader.template for_each<Rows::kOneHead>(row, piece, add_to_head);
-  } else {
-    reader.template for_each<Rows::kAny>(row, piece, add_to_head);
+// `own` are the cells of the entry's head.
+template <typename Reducer>
+void add_entry(const auto& message, const Reducer& reducer, const auto& entry,
+               Partial<Reducer>* __restrict own) {
+  const auto loaded = message.load(entry);
+  emit(message, entry, loaded);
+  const auto terms = message.terms(entry, loaded);
+  for (int f = 0; f < entry.shape.head_width; ++f) {
+    own[f].at[0] = Reducer::merge(own[f].at[0], reducer.lift(terms(f), entry.id()));
   }
 }
+
+template <typename Reducer>
+Partial<Reducer> fold_one_feature(const auto& reader, const Reducer reducer, int64_t row,
+                                  const Range& piece) {
+  auto only = Partial<Reducer>::identity();
+  reader.template for_each<Rows::kOneFeature>(
+      row, piece, [&](const auto& entry) { add_entry(reader.message, reducer, entry, &only); });
+  return only;
+}
+
+// Folds a piece of a row of several features into cells.
+template <typename Reducer>
+struct RowFolder {
+  int64_t width;
+
+  void fold(const auto& reader, const Reducer reducer, int64_t row, const Range& piece,
+            Partial<Reducer>* __restrict cells) const {
+    std::fill_n(cells, width, Partial<Reducer>::identity());
+    const auto add = [&](const auto& entry) {
+      add_entry(reader.message, reducer, entry, cells + entry.head * entry.shape.head_width);
+    };
+    if (reader.shape.heads == 1) {
+      reader.template for_each<Rows::kOneHead>(row, piece, add);
+    } else {
+      reader.template for_each<Rows::kAny>(row, piece, add);
+    }
+  }
+};
 
 template <typename Message, typename Reducer>
 void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t index) {
@@ -62,31 +70,23 @@ void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t in
   const int64_t width = reader.shape.width;
   const Span span = find_span(reader.entries, index);
   args.first_rows[index] = reader.entries.first_row(span);
-  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
-  [[maybe_unused]] std::optional<Strips<Message>> strips;
   if constexpr (FoldsInStrips<Message, Reducer>) {
-    if (Strips<Message>::suit(reader)) strips.emplace(reader, span);
+    if (suits_strips(args.pass)) return reduce_in_strips(args, reader, span, index);
   }
-  const auto fold_into = [&](Partial<Reducer>* cells, int64_t row, const Range& piece) {
-    if constexpr (FoldsInStrips<Message, Reducer>) {
-      if (strips) return strips->fold(reducer, piece, cells);
-    }
-    fold(reader, reducer, row, piece, cells);
-  };
+  const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
+  RowFolder<Reducer> folder{width};
   // Free until the last row needs it.
   Partial<Reducer>* tail = args.tail(index);
   for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
     const Range range = row < offsets.rows ? offsets.of(row) : Range{};
-    fold_into(row == cut_row ? args.opening(index) : tail, row, piece_of(range, span));
-    if (row == cut_row || row == span.end.row) continue;
-    auto* out = args.out + row * width;
-    if (range.size() == 0) {
-      for (int64_t f = 0; f < width; ++f)
-        out[f] = Partial<Reducer>::of_empty_row(reducer, {row, f});
+    Partial<Reducer>* cells = row == cut_row ? args.opening(index) : tail;
+    if (width == 1) {
+      *cells = fold_one_feature(reader, reducer, row, piece_of(range, span));
     } else {
-      for (int64_t f = 0; f < width; ++f)
-        out[f] = tail[f].finish(reducer, 0, {row, f}, range.size());
+      folder.fold(reader, reducer, row, piece_of(range, span), cells);
     }
+    if (row != cut_row && row != span.end.row)
+      finish_row(reducer, row, range.size(), tail, width, args.out);
   }
 }
 

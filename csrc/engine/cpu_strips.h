@@ -1,14 +1,16 @@
-// A weighted sum on a CPU, with the sums in registers. A span's sources and weights are checked and
-// staged once, and each row's entries are then read once for every strip of its features.
+// A weighted sum on a CPU, with the sums in registers: a strip of a row's features at a time.
+//
+// A row's fold() calls take(first feature, states) on strips that cover it. Two may overlap.
 #pragma once
 
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
-#include <vector>
+#include <iterator>
 
-#include "engine/cpu_reader.h"
-#include "engine/partial.h"
+#include "core/simd.h"
+#include "engine/cpu_staged.h"
+#include "engine/cuts.h"
 
 namespace torch_ext::ops::cpu {
 
@@ -17,105 +19,126 @@ template <typename Message, typename Reducer>
 concept FoldsInStrips = IsLean<Message> && std::floating_point<typename Message::Element> &&
                         std::floating_point<typename Reducer::State>;
 
-template <typename Message>
-class Strips {
-  using T = typename Message::Element;
-
- public:
-  static bool suit(const Reader<Message>& reader) {
-    return reader.entries.sources.data != nullptr && reader.shape.heads == 1 &&
-           reader.shape.width > 1;
+// Its first Low and last High features are all of them, and share one loop over the entries.
+template <int Low, int High, bool Prefetches = true>
+struct NarrowRow {
+  // A constant where the strips leave no choice.
+  static void prepare(auto& entries, const Span& /*span*/) {
+    if (High < Low) entries.width = Low + High;
   }
 
-  Strips(const Reader<Message>& reader, const Span& span)
-      : message_(reader.message),
-        width_(reader.shape.head_width),
-        first_(span.begin.entry),
-        count_(std::max<int64_t>(span.end.entry - first_, 0)),
-        sources_(count_ + tuning::kCpuStripAhead),
-        weights_(count_, 1) {
-    stage_sources(reader.entries);
-    stage_weights(reader.entries);
-  }
-
-  // The features from `feature` on, in few strips. The last may overlap the one before it.
-  template <int N = tuning::kCpuStripBytes / sizeof(T), typename Reducer>
-  void fold(const Reducer& reducer, const Range& piece, Partial<Reducer>* cells,
-            int feature = 0) const {
-    for (; width_ >= N && width_ - feature > N / 2; feature += N)
-      fold_strip<N>(reducer, piece, std::min(feature, width_ - N), cells);
-    if constexpr (N > 1) {
-      if (feature < width_) fold<N / 2>(reducer, piece, cells, feature);
+  template <typename Reducer>
+  static void fold(const auto& entries, const Reducer& reducer, const Range& piece,
+                   const auto& take) {
+    auto low = Partial<Reducer, Low>::identity();
+    auto high = Partial<Reducer, std::max(High, 1)>::identity();
+    for (int64_t i = piece.begin; i < piece.end; ++i) {
+      entries.check(i);
+      entries.template add<Prefetches ? 1 : 0>(reducer, i, 0, low);
+      if (High > 0) entries.template add<0>(reducer, i, entries.width - High, high);
     }
+    take(0, low);
+    if (High > 0) take(entries.width - High, high);
   }
-
- private:
-  // An entry as a lean message sees it. Loading it prefetches the same strip of a later one.
-  template <int N>
-  struct StripEntry {
-    const uint32_t* source;
-    T own_weight;
-    int64_t width;
-    int feature;
-
-    const T* of_source(const T* x) const {
-      const T* later = x + feature + source[tuning::kCpuStripAhead] * width;
-      for (int f = 0; f < N; f += kCacheLine / sizeof(T)) __builtin_prefetch(later + f);
-      return x + feature + *source * width;
-    }
-    [[nodiscard]] T weight() const { return own_weight; }
-  };
-
-  // With one check for all, so that the loop vectorises.
-  void stage_sources(const Entries& entries) {
-    const auto are_valid = [&]<typename Index>(const Index* all) {
-      Index least = 0;
-      Index largest = 0;
-      for (int64_t i = 0; i < count_; ++i) {
-        least = std::min(least, all[first_ + i]);
-        largest = std::max(largest, all[first_ + i]);
-        sources_[i] = static_cast<uint32_t>(all[first_ + i]);
-      }
-      return least == 0 && largest < entries.source_count;
-    };
-    const auto [all, is_int64] = entries.sources;
-    if (is_int64 ? are_valid(static_cast<const int64_t*>(all))
-                 : are_valid(static_cast<const int32_t*>(all))) {
-      return;
-    }
-    // To say which is bad.
-    for (int64_t i = 0; i < count_; ++i) static_cast<void>(entries.source(first_ + i));
-  }
-
-  void stage_weights(const Entries& entries) {
-    if constexpr (WeighsSources<Message>) {
-      for (int64_t i = 0; i < count_; ++i)
-        weights_[i] = message_.weights_of(Pack<uint32_t, 1>{sources_[i]}).at[0];
-    } else if (message_.weights != nullptr && entries.ids.data == nullptr) {
-      std::copy_n(message_.weights + first_, count_, weights_.begin());
-    } else if (message_.weights != nullptr) {
-      for (int64_t i = 0; i < count_; ++i) weights_[i] = message_.weights[entries.id(first_ + i)];
-    }
-  }
-
-  template <int N, typename Reducer>
-  void fold_strip(const Reducer& reducer, const Range& piece, int feature,
-                  Partial<Reducer>* cells) const {
-    auto states = Partial<Reducer, N>::identity();
-    for (int64_t i = piece.begin - first_; i < piece.end - first_; ++i) {
-      const StripEntry<N> entry{&sources_[i], weights_[i], width_, feature};
-      const auto terms = message_.terms(entry, message_.load(entry));
-      states.add({}, [&](int f) { return reducer.lift(terms(f), kNoEntry); });
-    }
-    for (int f = 0; f < N; ++f) cells[feature + f].at[0] = states.at[f];
-  }
-
-  Message message_;
-  int width_;
-  int64_t first_;
-  int64_t count_;
-  std::vector<uint32_t> sources_;
-  std::vector<T> weights_;
 };
+
+// Few strips of up to N features, each with its own loop over the entries.
+template <int N>
+struct WideRow {
+  static constexpr int kShortestStrip = 8;
+
+  static void prepare(const auto& entries, const Span& span) { entries.check(span); }
+
+  template <typename Reducer>
+  static void fold(const auto& entries, const Reducer& reducer, const Range& piece,
+                   const auto& take, int feature = 0) {
+    const int width = entries.width;
+    for (; width >= N && width - feature > (N > kShortestStrip ? N / 2 : 0); feature += N) {
+      const int first = std::min(feature, width - N);
+      auto states = Partial<Reducer, N>::identity();
+      for (int64_t i = piece.begin; i < piece.end; ++i)
+        entries.template add<N>(reducer, i, first, states);
+      take(first, states);
+    }
+    if constexpr (N > kShortestStrip) WideRow<N / 2>::fold(entries, reducer, piece, take, feature);
+  }
+};
+
+template <typename Reducer>
+void finish_row(const Reducer& reducer, int64_t row, int64_t length, const Partial<Reducer>* cells,
+                int64_t width, OutOf<Reducer>* all_rows) {
+  auto* out = all_rows + row * width;
+  if (length == 0) {
+    for (int64_t f = 0; f < width; ++f) out[f] = Partial<Reducer>::of_empty_row(reducer, {row, f});
+  } else {
+    for (int64_t f = 0; f < width; ++f) out[f] = cells[f].finish(reducer, 0, {row, f}, length);
+  }
+}
+
+// Not inlined, so that its short loops have the registers to themselves.
+template <typename Row, typename Message, typename Reducer>
+[[gnu::noinline]] void reduce_rows_as(const Reduce<Reducer>& args,
+                                      const StagedEntries<Message>& staged, const Span& span,
+                                      int64_t index) {
+  with_wide_vectors([&args, &staged, span, index] {
+    const Reducer reducer = args.reducer;
+    const Offsets offsets = args.pass.entries.offsets;
+    StagedEntries<Message> entries = staged;
+    Row::prepare(entries, span);
+    const int width = entries.width;
+    const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
+    for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
+      // Whole rows go straight to `out`. That finishes an overlap twice, which a Place forbids.
+      if constexpr (!NeedsPlace<Reducer>) {
+        const int64_t end = row == cut_row ? row : span.end.row;
+        for (auto* out = args.out + row * width; row < end; ++row, out += width) {
+          const Range range = offsets.of(row);
+          if (range.size() == 0) {
+            for (int f = 0; f < width; ++f) out[f] = Reducer::of_empty_row();
+            continue;
+          }
+          Row::fold(entries, reducer, piece_of(range, span),
+                    [&](int64_t first, const auto& states) {
+                      auto* own = out + first;
+                      for (int f = 0; f < std::ssize(states.at); ++f)
+                        own[f] = states.finish(reducer, f, {}, range.size());
+                    });
+        }
+      }
+      const Range range = row < offsets.rows ? offsets.of(row) : Range{};
+      Partial<Reducer>* cells = row == cut_row ? args.opening(index) : args.tail(index);
+      Row::fold(entries, reducer, piece_of(range, span), [&](int64_t first, const auto& states) {
+        for (int f = 0; f < std::ssize(states.at); ++f) cells[first + f].at[0] = states.at[f];
+      });
+      if (NeedsPlace<Reducer> && row != cut_row && row != span.end.row)
+        finish_row(reducer, row, range.size(), cells, width, args.out);
+    }
+  });
+}
+
+inline bool suits_strips(const Pass& pass) {
+  return pass.entries.sources.data != nullptr && pass.heads == 1;
+}
+
+template <typename Message, typename Reducer>
+void reduce_in_strips(const Reduce<Reducer>& args, const Reader<Message>& reader, const Span& span,
+                      int64_t index) {
+  const Stage<Message> stage(reader, span);
+  const auto reduce_as = [&]<typename Row>(Row) {
+    reduce_rows_as<Row>(args, stage.entries(), span, index);
+  };
+  const int64_t width = args.pass.width;
+  // On the shortest loops, prefetching what is in a cache already costs a tenth.
+  const bool is_cached = reader.entries.source_count * width <= tuning::kCpuCachedCells;
+  if (width == 1 && is_cached) return reduce_as(NarrowRow<1, 0, false>{});
+  if (width == 2 && is_cached) return reduce_as(NarrowRow<2, 0, false>{});
+  if (width == 1) return reduce_as(NarrowRow<1, 0>{});
+  if (width == 2) return reduce_as(NarrowRow<2, 0>{});
+  if (width == 3) return reduce_as(NarrowRow<2, 1>{});
+  if (width == 4) return reduce_as(NarrowRow<4, 0>{});
+  if (width <= 8) return reduce_as(NarrowRow<4, 4>{});
+  if (width <= 16) return reduce_as(NarrowRow<8, 8>{});
+  reduce_as(WideRow<tuning::kCpuStripBytes / sizeof(typename Message::Element)>{});
+}
 
 }  // namespace torch_ext::ops::cpu

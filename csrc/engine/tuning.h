@@ -62,6 +62,7 @@ inline constexpr int64_t kCpuAhead        =       8;  //   entries from a prefet
 inline constexpr int64_t kCpuLinesAhead   =       8;  //   of a row; the hardware fetches the rest
 inline constexpr int     kCpuStripBytes   =     256;  //   of sums: half of AVX2's registers
 inline constexpr int     kCpuStripAhead   =      16;  //   as kCpuAhead, for that shorter loop
+inline constexpr int64_t kCpuCachedCells  = 1 << 18;  //   of an operand that needs no prefetches
 
 // clang-format on
 

@@ -1,5 +1,6 @@
 """The segment ops and CSR's spmm, sddmm and softmax, beyond what the op table covers."""
 
+from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -109,13 +110,30 @@ def test_spmm_of_every_width(dtype, device):
 
 
 @pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64], ids=name_of)
+@pytest.mark.parametrize("cols", [300, 2**18 + 1])
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_a_feature_has_the_same_bits_in_a_narrow_row_as_in_a_head(reduce, cols, index_dtype):
+    # Rows of several heads take the general loop. Up to 16 features, both have the same spans.
+    indptr = offsets([0, 5, 13_000, 0, 0, 1, *range(150), 0]).to(index_dtype)
+    indices = torch.randint(cols, (int(indptr[-1]),), dtype=index_dtype)
+    x, values = torch.randn(cols, 16), torch.randn(len(indices))
+    x[indices[20_000]] = nan
+    spmm = partial(torch.ops.torch_ext.csr_spmm, indptr, indices, None)
+    as_heads = spmm(x[..., None], values[:, None].expand(-1, 16), reduce)[..., 0]
+    for width in range(1, 17):
+        assert_same(spmm(x[:, :width], values, reduce), as_heads[:, :width])
+
+
+@pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64], ids=name_of)
 @pytest.mark.parametrize("bad", [-1, 30, 2**32 + 3])
-def test_spmm_names_a_bad_column_among_many(bad, index_dtype):
+@pytest.mark.parametrize("width", [1, 3, 16, 17])
+@pytest.mark.parametrize("entry", [0, 7777, 8999])
+def test_spmm_names_a_bad_column_among_many(entry, width, bad, index_dtype):
     bad = min(bad, torch.iinfo(index_dtype).max)
     indices = torch.randint(30, (9000,), dtype=index_dtype)
-    indices[7777] = bad
-    with pytest.raises(IndexError, match=f"entry 7777 refers to row {bad} "):
-        torch.ops.torch_ext.csr_spmm(offsets([90] * 100), indices, None, torch.ones(30, 16))
+    indices[entry] = bad
+    with pytest.raises(IndexError, match=f"entry {entry} refers to row {bad} "):
+        torch.ops.torch_ext.csr_spmm(offsets([90] * 100), indices, None, torch.ones(30, width))
 
 
 @pytest.mark.parametrize("width", [1, 7, 1433])

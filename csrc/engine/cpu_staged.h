@@ -1,0 +1,140 @@
+// A span's sources and weights on a CPU, in one form, so that loops over them need not ask which.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <memory>
+
+#include "engine/cpu_reader.h"
+#include "engine/partial.h"
+
+namespace torch_ext::ops::cpu {
+
+// Loops keep a copy, which stores cannot alias.
+template <typename Message>
+struct StagedEntries {
+  using T = typename Message::Element;
+
+  Message message;
+  const Entries* given;
+  uint32_t source_count;
+  int width;
+  // The position of the first.
+  int64_t first;
+  // Unchecked, and with kCpuStripAhead more after the last.
+  const uint32_t* sources;
+  const T* weights;
+
+  void check(int64_t position) const {
+    if (sources[position - first] >= source_count) [[unlikely]] {
+      static_cast<void>(given->source(position));  // to say what is wrong with it
+      std::terminate();
+    }
+  }
+
+  void check(const Span& span) const {
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < span.end.entry - first; ++i) largest = std::max(largest, sources[i]);
+    if (largest < source_count) return;
+    for (int64_t position = first; position < span.end.entry; ++position) check(position);
+  }
+
+  // Takes in a checked entry's N features from `feature` on, and prefetches some of a later one's.
+  template <int Prefetched, typename Reducer, int N>
+  void add(const Reducer& reducer, int64_t position, int feature,
+           Partial<Reducer, N>& states) const {
+    const int64_t i = position - first;
+    const Strip<Prefetched> entry{&sources[i], weights[i], width, feature};
+    const auto terms = message.terms(entry, message.load(entry));
+    const auto add_feature = [&](int f) {
+      states.at[f] = Reducer::merge(states.at[f], reducer.lift(terms(f), kNoEntry));
+    };
+    // Below N, since a loop that is unrolled before it is vectorised leaves a maximum branching.
+    if constexpr (N > 8) {
+#pragma GCC unroll 8
+      for (int f = 0; f < N; ++f) add_feature(f);
+    } else {
+#pragma GCC unroll 1
+      for (int f = 0; f < N; ++f) add_feature(f);
+    }
+  }
+
+ private:
+  // An entry as a lean message sees it.
+  template <int Prefetched>
+  struct Strip {
+    const uint32_t* source;
+    T own_weight;
+    int64_t width;
+    int feature;
+
+    const T* of_source(const T* x) const {
+      const T* later = x + feature + source[tuning::kCpuStripAhead] * width;
+      for (int f = 0; f < Prefetched; f += kCacheLine / sizeof(T)) __builtin_prefetch(later + f);
+      return x + feature + *source * width;
+    }
+    [[nodiscard]] T weight() const { return own_weight; }
+  };
+};
+
+// Copies what is not in that form already. The reader must outlive it.
+template <typename Message>
+class Stage {
+  using T = typename Message::Element;
+
+ public:
+  Stage(const Reader<Message>& reader, const Span& span)
+      : first_(span.begin.entry),
+        count_(std::max<int64_t>(span.end.entry - first_, 0)),
+        entries_{.message = reader.message,
+                 .given = &reader.entries,
+                 .source_count = static_cast<uint32_t>(reader.entries.source_count),
+                 .width = reader.shape.head_width,
+                 .first = first_,
+                 .sources = stage_sources(reader.entries),
+                 .weights = stage_weights(reader.message, reader.entries)} {}
+
+  [[nodiscard]] const StagedEntries<Message>& entries() const { return entries_; }
+
+ private:
+  // A source that is out of range stays so.
+  const uint32_t* stage_sources(const Entries& entries) {
+    const IndexArray all = entries.sources;
+    const int64_t room = count_ + tuning::kCpuStripAhead;
+    if (!all.is_int64 && entries.source_count <= INT32_MAX &&
+        first_ + room <= entries.offsets.entries) {
+      return static_cast<const uint32_t*>(all.data) + first_;
+    }
+    sources_ = std::make_unique_for_overwrite<uint32_t[]>(room);
+    for (int64_t i = 0; i < count_; ++i)
+      sources_[i] = static_cast<uint32_t>(std::min<uint64_t>(all[first_ + i], UINT32_MAX));
+    std::fill_n(&sources_[count_], tuning::kCpuStripAhead, 0);
+    return sources_.get();
+  }
+
+  const T* stage_weights(const Message& message, const Entries& entries) {
+    const auto stage = [&](const auto& weight_at) {
+      weights_ = std::make_unique_for_overwrite<T[]>(count_);
+      for (int64_t i = 0; i < count_; ++i) weights_[i] = weight_at(first_ + i);
+      return weights_.get();
+    };
+    if constexpr (WeighsSources<Message>) {
+      return stage([&](int64_t position) {
+        return message.weights_of(Pack<int64_t, 1>{entries.source(position)}).at[0];
+      });
+    } else {
+      if (message.weights == nullptr) return stage([](int64_t /*position*/) { return T{1}; });
+      if (entries.ids.data == nullptr) return message.weights + first_;
+      return stage([&](int64_t position) { return message.weights[entries.id(position)]; });
+    }
+  }
+
+  int64_t first_;
+  int64_t count_;
+  std::unique_ptr<uint32_t[]> sources_;
+  std::unique_ptr<T[]> weights_;
+  StagedEntries<Message> entries_;
+};
+
+}  // namespace torch_ext::ops::cpu
