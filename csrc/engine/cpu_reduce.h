@@ -62,6 +62,43 @@ struct RowFolder {
   }
 };
 
+template <typename Reducer>
+concept KeepsIds = requires(typename Reducer::State state) { state.id; };
+
+// The terms are kept apart from the ids. Side by side, they would be stored one by one.
+template <KeepsIds Reducer>
+class RowFolder<Reducer> {
+  using Term = typename Reducer::Term;
+
+ public:
+  explicit RowFolder(int64_t width) : terms_(width), ids_(width) {}
+
+  template <typename Message>
+  void fold(const Reader<Message>& reader, const Reducer reducer, int64_t row, const Range& piece,
+            Partial<Reducer>* cells) {
+    static_assert(!Emits<Message> && !EmitsHead<Message>);
+    std::ranges::fill(terms_, Reducer::identity().term);
+    std::ranges::fill(ids_, Reducer::identity().id);
+    const auto add = [&](const auto& entry, Term* __restrict best, uint32_t* __restrict ids) {
+      const auto terms = reader.message.terms(entry, reader.message.load(entry));
+      for (int f = 0; f < entry.shape.head_width; ++f) {
+        const auto state = Reducer::merge({best[f], ids[f]}, reducer.lift(terms(f), entry.id()));
+        best[f] = state.term;
+        ids[f] = state.id;
+      }
+    };
+    reader.template for_each<Rows::kAny>(row, piece, [&](const auto& entry) {
+      const int64_t first = entry.head * entry.shape.head_width;
+      add(entry, &terms_[first], &ids_[first]);
+    });
+    for (size_t f = 0; f < ids_.size(); ++f) cells[f].at[0] = {terms_[f], ids_[f]};
+  }
+
+ private:
+  std::vector<Term> terms_;
+  std::vector<uint32_t> ids_;
+};
+
 template <typename Message, typename Reducer>
 void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t index) {
   const Reader<Message> reader(message, args.pass);
