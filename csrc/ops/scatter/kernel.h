@@ -13,6 +13,9 @@ namespace torch_ext::ops {
 // Past this many features, sorting the index costs less than an atomic for each.
 inline constexpr int64_t kWidestForAtomics = 4;
 
+template <typename Device>
+concept HasOwnSum = Device::kHasOwnSum;
+
 struct AtomicScatter {
   enum class Kind : uint8_t { kSum, kSoftmax, kMax, kMin };
 
@@ -26,14 +29,15 @@ struct AtomicScatter {
   int64_t* positions;  // only of an extreme
 
   // `device` has clear(memory, bytes), for_each(count, step) and for_each_term(elements, step).
+  // With kHasOwnSum, its sum(sums, count, workspace) takes the place of all of them in a sum.
   void run(Workspace& workspace, const auto& device) const {
     TORCH_EXT_DISPATCH_FLOAT(
         dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
   }
 
  private:
-  template <typename T>
-  void run_as(Workspace& workspace, const auto& device) const {
+  template <typename T, typename Device>
+  void run_as(Workspace& workspace, const Device& device) const {
     const int64_t elements = count * width;
     const int64_t results = targets.size * width;
     const bool is_extreme = kind == Kind::kMax || kind == Kind::kMin;
@@ -41,18 +45,23 @@ struct AtomicScatter {
     const int64_t word_count = results * (kind == Kind::kSum ? 2 : 1);
     const int64_t room = word_count + (is_extreme ? 0 : results / 2 + 1);
     auto* words = is_extreme ? reinterpret_cast<Word64*>(positions) : workspace.take<Word64>(room);
-    device.clear(words, room * int64_t{sizeof(Word64)});
+    if (kind != Kind::kSum || !HasOwnSum<Device>)
+      device.clear(words, room * int64_t{sizeof(Word64)});
     const Cells<T> cells{
         static_cast<const T*>(src), targets, Divisor(width),
         62 - index_bits(count),     words,   reinterpret_cast<uint32_t*>(words + word_count),
         static_cast<T*>(out)};
     if (kind == Kind::kSum) {
       const FixedSum::Sums<T> sums{cells, words + results, cells.peaks + results};
-      const FixedSum::FindTop<T> find_top{sums, elements};
-      device.for_each(find_top.steps(), find_top);
-      device.for_each_term(elements, FixedSum::AddLarge<T>{sums});
-      device.for_each_term(elements, FixedSum::AddOthers<T>{sums});
-      device.for_each(results, FixedSum::Finish<T>{sums});
+      if constexpr (HasOwnSum<Device>) {
+        device.sum(sums, count, workspace);
+      } else {
+        const FixedSum::FindTop<T> find_top{sums, elements};
+        device.for_each(find_top.steps(), find_top);
+        device.for_each_term(elements, FixedSum::AddLarge<T>{sums});
+        device.for_each_term(elements, FixedSum::AddOthers<T>{sums});
+        device.for_each(results, FixedSum::Finish<T>{sums});
+      }
     } else if (kind == Kind::kSoftmax) {
       device.for_each_term(elements, FixedSoftmax::FindPeaks<T>{cells});
       device.for_each_term(elements, FixedSoftmax::Add<T>{{cells}});
