@@ -225,6 +225,34 @@ def test_long_lists_are_accurate_and_repeat_their_bits(dtype, width, device):
     assert_same(scatter.scatter_max(src, index, 0), on_cpu)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
+@pytest.mark.parametrize("scale", [2.0**-140, 1, 2.0**100])
+def test_a_narrow_sum_has_the_same_bits_in_any_order_and_on_any_threads(scale, width):
+    index, src = torch.randint(500, (300_001,)), torch.randn(300_001, width) * scale
+    # A CPU takes batches without small terms in another loop, and the order decides which those are.
+    src[::97] *= 2.0**-30
+    src[::11] = 0
+    order, threads = torch.randperm(len(index)), torch.get_num_threads()
+    exact = torch.zeros(500, width, dtype=torch.double).index_add(0, index, src.double())
+    sums = scatter.scatter_sum(src, index, 0)
+    torch.testing.assert_close(sums, exact.float(), rtol=2e-7, atol=1e-9 * scale)
+    try:
+        for count in [1, 3]:
+            torch.set_num_threads(count)
+            assert_same(scatter.scatter_sum(src[order], index[order].int(), 0), sums)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("bad", [-1, 30, 2**62])
+@pytest.mark.parametrize("entry", [0, 200_000, 299_999])
+def test_a_narrow_sum_names_a_bad_index_among_many(entry, bad):
+    index = torch.randint(30, (300_000,))
+    index[entry] = bad
+    with pytest.raises(IndexError, match=rf"index\[{entry}\] is {bad}, out of range"):
+        scatter.scatter_sum(torch.ones(len(index), 3), index, 0, dim_size=30)
+
+
 def first_output(name):
     function = getattr(scatter, name)
     return lambda *args, **options: outputs(function(*args, **options))[0]
