@@ -87,13 +87,6 @@ struct FixedSum {
   static constexpr uint32_t kNan = 256;
   static constexpr int kBias = 126;  // a float is below 2^(exponent - kBias)
   static constexpr int kFloatBits = 24;
-  // After a ReLU, half of the terms are 0. Leaving them out spares a GPU an atomic, and costs a CPU
-  // a misprediction.
-#ifdef TORCH_EXT_DEVICE_PASS
-  static constexpr bool kAddsZeros = false;
-#else
-  static constexpr bool kAddsZeros = true;
-#endif
 
   // These work on the bits, since a CPU loop that compares floats does not vectorise.
   TORCH_EXT_HOST_DEVICE static uint32_t magnitude_of(float value) {
@@ -154,7 +147,7 @@ struct FixedSum {
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
       if (this->is_other(term.value)) {
         raise_to(this->peaks + term.cell, exponent_of(term.value));
-      } else if (kAddsZeros || term.value != 0) {
+      } else if (term.value != 0) {  // after a ReLU, that spares half of the atomics
         add_to(this->large_terms + term.cell, this->fixed(term.value, load_read_only(this->top)));
       }
     }
