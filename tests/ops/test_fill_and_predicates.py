@@ -38,6 +38,17 @@ def test_fill_writes_the_view_and_nothing_else(view, dtype, device):
     assert_same(storage, covered(size, view).to(dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.half, torch.double], ids=name_of)
+def test_fill_of_a_few_cache_lines_from_any_start(dtype):
+    line = 64 // dtype.itemsize
+    positions = torch.arange(5 * line)
+    for start in range(line):
+        for end in range(start + line - 1, start + 3 * line + 2):
+            storage = torch.zeros(len(positions), dtype=dtype)
+            torch_ext.fill_(storage[start:end], 1)
+            assert torch.equal(storage == 1, (positions >= start) & (positions < end))
+
+
 @given(view=views(), dtype=st.sampled_from([torch.uint8, *FLOATS]), where=st.floats(0, 1))
 def test_predicates_read_the_view_and_nothing_else(view, dtype, where, device):
     size, view = view
