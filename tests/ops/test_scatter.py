@@ -253,6 +253,27 @@ def test_a_narrow_sum_names_a_bad_index_among_many(entry, bad):
         scatter.scatter_sum(torch.ones(len(index), 3), index, 0, dim_size=30)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["scatter_sum", "scatter_max", "scatter_softmax"])
+@pytest.mark.parametrize(("count", "is_one_launch"), [(100_001, True), (400_001, False)])
+def test_narrow_rows_in_one_launch_or_several_replay_in_a_graph(name, count, is_one_launch):
+    function, size = first_output(name), 3000
+    index, src = torch.randint(size, (count,), device="cuda"), torch.zeros(count, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        function(src, index, dim_size=size)
+        torch.cuda.synchronize()
+    assert any("loops_kernel" in event.name for event in profile.events()) == is_one_launch
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = function(src, index, dim_size=size)
+    for turn in range(20):
+        # Each has another largest term, and many that are far below it.
+        src.normal_().mul_(10.0 ** (turn % 5 - 3)).pow_(3)
+        graph.replay()
+        assert_same(result, function(src, index, dim_size=size))
+        assert_close(result, function(src.cpu(), index.cpu(), dim_size=size))
+
+
 def first_output(name):
     function = getattr(scatter, name)
     return lambda *args, **options: outputs(function(*args, **options))[0]

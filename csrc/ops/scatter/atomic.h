@@ -73,9 +73,6 @@ struct Cells {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE float value_of(int64_t element) const {
     return static_cast<float>(load_read_only(src + element));
   }
-
-  // Whether a step has no use for such a term, whose index then need not be read.
-  TORCH_EXT_HOST_DEVICE static bool skips(float /*value*/) { return false; }
 };
 
 // A sum has two words. A term that is near the largest of all fits the first exactly, on a scale
@@ -104,7 +101,7 @@ struct FixedSum {
 
     // Whether a term is for the second word. The subtraction wraps for a 0, which is not.
     [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_other(float value) const {
-      const int least = static_cast<int>(load_read_only(top)) - (this->term_bits - kFloatBits);
+      const int least = static_cast<int>(*top) - (this->term_bits - kFloatBits);
       const uint32_t small_ones = least > 0 ? (least << 23) - 1 : 0;
       const uint32_t magnitude = magnitude_of(value);
       return (magnitude - 1 < small_ones) | (magnitude >= kInfinite << 23);
@@ -148,7 +145,7 @@ struct FixedSum {
       if (this->is_other(term.value)) {
         raise_to(this->peaks + term.cell, exponent_of(term.value));
       } else if (term.value != 0) {  // after a ReLU, that spares half of the atomics
-        add_to(this->large_terms + term.cell, this->fixed(term.value, load_read_only(this->top)));
+        add_to(this->large_terms + term.cell, this->fixed(term.value, *this->top));
       }
     }
   };
@@ -160,7 +157,7 @@ struct FixedSum {
     }
 
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
-      const uint32_t peak = load_read_only(this->peaks + term.cell);
+      const uint32_t peak = this->peaks[term.cell];
       if (peak < kInfinite) {
         add_to(this->words + term.cell, this->fixed(term.value, peak));
       } else if (std::abs(term.value) == INFINITY) {
@@ -197,7 +194,7 @@ struct FixedSoftmax {
   template <typename T>
   struct WithPowers : Cells<T> {
     [[nodiscard]] TORCH_EXT_HOST_DEVICE float peak_of(const Term& term) const {
-      return from_ordered(load_read_only(this->peaks + term.cell));
+      return from_ordered(this->peaks[term.cell]);
     }
     [[nodiscard]] TORCH_EXT_HOST_DEVICE float below_peak(const Term& term) const {
       return term.value - peak_of(term);
@@ -216,7 +213,7 @@ struct FixedSoftmax {
   template <typename T>
   struct Finish : WithPowers<T> {
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term, float power) const {
-      const auto word = static_cast<int64_t>(load_read_only(this->words + term.cell));
+      const auto word = static_cast<int64_t>(this->words[term.cell]);
       const float sum =
           static_cast<float>(word) * static_cast<float>(power_of_two(-this->term_bits));
       this->out[term.element] = static_cast<T>(this->peak_of(term) == -INFINITY ? 0 : power / sum);
@@ -226,6 +223,10 @@ struct FixedSoftmax {
 
 template <typename Step>
 concept TakesPowers = requires(Step step, Term term) { step.below_peak(term); };
+
+// Such a step has no use for most terms, whose index then need not be read.
+template <typename Step>
+concept SkipsTerms = requires(Step step) { step.skips(0.0F); };
 
 // The value goes above the entry in one word, and of equal values the first entry is the greatest.
 struct PackedExtreme {

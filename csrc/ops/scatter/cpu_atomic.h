@@ -1,7 +1,7 @@
 // Runs the steps of atomic.h on a CPU: a sum as cpu_sum.h does, and the rest on one thread.
 #pragma once
 
-#include <cstring>
+#include <algorithm>
 #include <tuple>
 
 #include "core/simd.h"
@@ -75,22 +75,25 @@ struct AtomicSteps {
     ThreadedSum<T>(sums, entries, workspace).run();
   }
 
-  static void clear(void* memory, int64_t bytes) {
-    if (bytes > 0) std::memset(memory, 0, bytes);
-  }
+  static void run(const auto&... stages) { (run_stage(stages), ...); }
 
-  static void for_each(int64_t count, const auto step) {
+ private:
+  static void run_stage(const Clear& clear) { std::fill_n(clear.words, clear.count, 0); }
+
+  template <typename Step>
+  static void run_stage(const OnIndices<Step> stage) {
     with_wide_vectors([&] {
-      for (int64_t i = 0; i < count; ++i) step(i);
+      for (int64_t i = 0; i < stage.count; ++i) stage.step(i);
     });
   }
 
-  static void for_each_term(int64_t elements, const auto& step) {
+  template <typename Step>
+  static void run_stage(const OnTerms<Step>& stage) {
+    const auto& [elements, step] = stage;
     const int64_t width = step.width.value();
     width == 1 ? in_batches<true>(elements, step) : in_batches<false>(elements / width, step);
   }
 
- private:
   template <bool IsColumn, typename Step>
   static void in_batches(int64_t entries, const Step& given) {
     with_wide_vectors([&] {

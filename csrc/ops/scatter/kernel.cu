@@ -1,24 +1,44 @@
 #include "ops/scatter/kernel.h"
 
-#include "core/warp.h"
-#include "torch_ext/launch/launch.h"
+#include "core/loops.h"
 
 namespace torch_ext::ops {
 namespace {
 
-template <typename Step>
-__global__ void step_kernel(int64_t count, TORCH_EXT_GRID_CONSTANT const Step step) {
-  for (const int64_t i : grid_stride(count)) step(i);
-}
+struct ClearWord {
+  Word64* words;
 
-// For each element of src.
-template <typename Step>
-struct OnTerm {
-  Step step;
+  __device__ void operator()(int64_t i) const { words[i] = 0; }
+};
 
-  __device__ void operator()(int64_t element) const {
-    const float value = step.value_of(element);
-    if (step.skips(value)) return;
+template <typename Step>
+struct TakeTerms : OnTerms<Step> {
+  // One that skips is bound by its loads, so a thread has several under way.
+  static constexpr int kElements = SkipsTerms<Step> ? 4 : 1;
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t threads() const {
+    return ceil_div(this->elements, kElements);
+  }
+
+  __device__ void operator()(int64_t thread) const {
+    if constexpr (SkipsTerms<Step>) {
+      const auto element = [&](int k) { return thread + k * threads(); };
+      float values[kElements];
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kElements; ++k)
+        values[k] = this->step.value_of(lesser(element(k), this->elements - 1));
+      TORCH_EXT_UNROLL
+      for (int k = 0; k < kElements; ++k) {
+        if (element(k) < this->elements && !this->step.skips(values[k]))
+          take(element(k), values[k]);
+      }
+    } else {
+      take(thread, this->step.value_of(thread));
+    }
+  }
+
+  __device__ void take(int64_t element, float value) const {
+    const Step& step = this->step;
     const int64_t entry = step.width.divide(element);
     const int64_t target = step.targets.index[entry];
     if (!step.targets.expect(target, entry)) return;
@@ -31,22 +51,23 @@ struct OnTerm {
   }
 };
 
+Loop<ClearWord> loop_of(const Clear& stage) { return {stage.count, {stage.words}}; }
+
+template <typename Step>
+Loop<Step> loop_of(const OnIndices<Step>& stage) {
+  return {stage.count, stage.step};
+}
+
+template <typename Step>
+Loop<TakeTerms<Step>> loop_of(const OnTerms<Step>& stage) {
+  const TakeTerms<Step> step{stage};
+  return {step.threads(), step};
+}
+
 struct Gpu {
   StreamHandle stream;
 
-  void clear(void* memory, int64_t bytes) const {
-    if (bytes > 0) TORCH_EXT_CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, stream));
-  }
-
-  template <typename Step>
-  void for_each(int64_t count, const Step& step) const {
-    launch(step_kernel<Step>, Vectorized(count), stream, count, step);
-  }
-
-  template <typename Step>
-  void for_each_term(int64_t elements, const Step& step) const {
-    for_each(elements, OnTerm<Step>{step});
-  }
+  void run(const auto&... stages) const { run_loops(stream, loop_of(stages)...); }
 };
 
 template <int Bytes>
@@ -68,15 +89,16 @@ struct CopyWord {
 
 // In the widest words that the rows are made of.
 template <int Bytes = kPackBytes>
-void copy_rows(const RowCopy& job, const Gpu& gpu) {
+void copy_rows(const RowCopy& job, StreamHandle stream) {
   if constexpr (Bytes > 1) {
     if ((reinterpret_cast<uintptr_t>(job.src) | job.row_bytes) % Bytes != 0)
-      return copy_rows<Bytes / 2>(job, gpu);
+      return copy_rows<Bytes / 2>(job, stream);
   }
   using Word = typename CopyWord<Bytes>::Word;
   const int64_t width = job.row_bytes / Bytes;
-  gpu.for_each(job.count * width, CopyWord<Bytes>{static_cast<const Word*>(job.src), job.targets,
-                                                  Divisor(width), static_cast<Word*>(job.out)});
+  const CopyWord<Bytes> step{static_cast<const Word*>(job.src), job.targets, Divisor(width),
+                             static_cast<Word*>(job.out)};
+  run_loops(stream, Loop<CopyWord<Bytes>>{job.count * width, step});
 }
 
 }  // namespace
@@ -86,6 +108,6 @@ void launch_scatter_atomically(const AtomicScatter& job, Workspace& workspace,
   job.run(workspace, Gpu{stream});
 }
 
-void launch_copy_rows(const RowCopy& job, StreamHandle stream) { copy_rows(job, Gpu{stream}); }
+void launch_copy_rows(const RowCopy& job, StreamHandle stream) { copy_rows(job, stream); }
 
 }  // namespace torch_ext::ops

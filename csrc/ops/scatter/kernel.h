@@ -13,6 +13,25 @@ namespace torch_ext::ops {
 // Past this many features, sorting the index costs less than an atomic for each.
 inline constexpr int64_t kWidestForAtomics = 4;
 
+// What a device runs, one after another.
+
+struct Clear {
+  Word64* words;
+  int64_t count;
+};
+
+template <typename Step>
+struct OnIndices {
+  int64_t count;
+  Step step;
+};
+
+template <typename Step>
+struct OnTerms {
+  int64_t elements;
+  Step step;
+};
+
 template <typename Device>
 concept HasOwnSum = Device::kHasOwnSum;
 
@@ -28,8 +47,7 @@ struct AtomicScatter {
   void* out;
   int64_t* positions;  // only of an extreme
 
-  // `device` has clear(memory, bytes), for_each(count, step) and for_each_term(elements, step).
-  // With kHasOwnSum, its sum(sums, count, workspace) takes the place of all of them in a sum.
+  // `device` has run(stages...). With kHasOwnSum, a sum goes to its sum(sums, count, workspace).
   void run(Workspace& workspace, const auto& device) const {
     TORCH_EXT_DISPATCH_FLOAT(
         dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
@@ -45,8 +63,13 @@ struct AtomicScatter {
     const int64_t word_count = results * (kind == Kind::kSum ? 2 : 1);
     const int64_t room = word_count + (is_extreme ? 0 : results / 2 + 1);
     auto* words = is_extreme ? reinterpret_cast<Word64*>(positions) : workspace.take<Word64>(room);
-    if (kind != Kind::kSum || !HasOwnSum<Device>)
-      device.clear(words, room * int64_t{sizeof(Word64)});
+    const Clear clear{words, room};
+    const auto on_terms = [&]<typename Step>(const Step& step) {
+      return OnTerms<Step>{elements, step};
+    };
+    const auto on_cells = [&]<typename Step>(const Step& step) {
+      return OnIndices<Step>{results, step};
+    };
     const Cells<T> cells{
         static_cast<const T*>(src), targets, Divisor(width),
         62 - index_bits(count),     words,   reinterpret_cast<uint32_t*>(words + word_count),
@@ -57,19 +80,18 @@ struct AtomicScatter {
         device.sum(sums, count, workspace);
       } else {
         const FixedSum::FindTop<T> find_top{sums, elements};
-        device.for_each(find_top.steps(), find_top);
-        device.for_each_term(elements, FixedSum::AddLarge<T>{sums});
-        device.for_each_term(elements, FixedSum::AddOthers<T>{sums});
-        device.for_each(results, FixedSum::Finish<T>{sums});
+        device.run(clear, OnIndices<FixedSum::FindTop<T>>{find_top.steps(), find_top},
+                   on_terms(FixedSum::AddLarge<T>{sums}), on_terms(FixedSum::AddOthers<T>{sums}),
+                   on_cells(FixedSum::Finish<T>{sums}));
       }
     } else if (kind == Kind::kSoftmax) {
-      device.for_each_term(elements, FixedSoftmax::FindPeaks<T>{cells});
-      device.for_each_term(elements, FixedSoftmax::Add<T>{{cells}});
-      device.for_each_term(elements, FixedSoftmax::Finish<T>{{cells}});
+      device.run(clear, on_terms(FixedSoftmax::FindPeaks<T>{cells}),
+                 on_terms(FixedSoftmax::Add<T>{{cells}}),
+                 on_terms(FixedSoftmax::Finish<T>{{cells}}));
     } else {
       const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
-      device.for_each_term(elements, PackedExtreme::Compare<T>{cells, sign});
-      device.for_each(results, PackedExtreme::Finish<T>{cells, sign, count});
+      device.run(clear, on_terms(PackedExtreme::Compare<T>{cells, sign}),
+                 on_cells(PackedExtreme::Finish<T>{cells, sign, count}));
     }
   }
 };
