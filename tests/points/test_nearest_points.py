@@ -71,6 +71,16 @@ def test_graphs_of_uneven_batches(count, dims, spread, loop, device):
     assert_same(cluster.knn(x, queries, 70), by_sorting(x, queries, 70))
 
 
+def test_queries_in_turn_keep_to_their_own_graphs(device):
+    """Graphs 0 and 2 have no points, and so start where the next one does."""
+    batch_x = torch.repeat_interleave(torch.tensor([0, 45, 0, 3, 70]))
+    batch_y = torch.repeat_interleave(torch.tensor([2, 17, 1, 16, 35]))
+    x, y = (torch.randint(4, (len(batch), 6)).float() for batch in [batch_x, batch_y])
+    for r, most in [(math.inf, 5), (4.0, 100)]:
+        found = cluster.radius(*moved(device, x, y), r, *moved(device, batch_x, batch_y), most)
+        assert_same(found, by_sorting(x, y, most, r, batch_x, batch_y))
+
+
 def cloud(kind, count):
     x = torch.rand(count, 3, dtype=torch.double)
     if kind == "clustered":

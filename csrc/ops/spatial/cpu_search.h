@@ -6,6 +6,7 @@
 
 #include "core/cpu_steps.h"
 #include "core/simd.h"
+#include "ops/spatial/cpu_masks.h"
 #include "ops/spatial/tree.h"
 
 namespace torch_ext::ops::cpu {
@@ -58,6 +59,10 @@ class Selector {
     held_.push_back(found);
     if (wanted_ <= kMostSorted) {
       auto place = held_.end() - 1;
+      // Ties are rare, so the distances alone take it most of the way.
+      for (; place != held_.begin() && found.distance < place[-1].distance; --place) {
+        *place = place[-1];
+      }
       for (; place != held_.begin() && found < place[-1]; --place) *place = place[-1];
       *place = found;
       if (held_.size() >= wanted_) cut_back();
@@ -95,9 +100,7 @@ class Selector {
 // A bit for each of 32 distances that is not above the bound.
 template <typename T>
 uint32_t within(const T (&distances)[kFanout], T bound) {
-  uint32_t bits = 0;
-  for (uint32_t i = 0; i < kFanout; ++i) bits |= static_cast<uint32_t>(distances[i] <= bound) << i;
-  return bits;
+  return mask_of<uint32_t>(kFanout, [&](int64_t i) { return distances[i] <= bound; });
 }
 
 // The distances are of the places from `first`, and id_of(i) is the point in the i-th.
@@ -110,9 +113,11 @@ void offer_all(const T (&distances)[kFanout], int64_t first, const Span& span, c
   }
 }
 
-// For any number of dimensions: the points in panels of 32, each with a row for each axis.
+// For one dimension or more: the points in panels of 32, each with a row for each axis.
 template <typename T>
 struct Panels {
+  static constexpr int64_t kMostTogether = 16;
+
   const Search& search;
 
   static const void* build(const Points& points, const Steps& steps) {
@@ -126,23 +131,38 @@ struct Panels {
     return panels;
   }
 
-  static int64_t query_in_turn(int64_t i) { return i; }
+  // Queries of one graph go through its panels together, and so find each in the nearest cache.
+  template <typename Collector>
+  void serve(int64_t begin, int64_t end) const {
+    Collector collectors[kMostTogether];
+    for (int64_t count = 0; begin < end; begin += count) {
+      const Span span = search.spans[begin];
+      for (count = 0; count < lesser(end - begin, kMostTogether); ++count) {
+        const Span own = search.spans[begin + count];
+        if (own.begin != span.begin || own.end != span.end) break;
+        collectors[count].start(search, begin + count);
+      }
+      for (int32_t first = span.begin - span.begin % kFanout; first < span.end; first += kFanout) {
+        for (int64_t i = 0; i < count; ++i) offer_panel(first, span, begin + i, collectors[i]);
+      }
+      for (int64_t i = 0; i < count; ++i) collectors[i].finish(search, begin + i);
+    }
+  }
 
   template <typename Collector>
-  void collect(int64_t query, Collector& collector) const {
-    const Span span = search.spans[query];
+  void offer_panel(int32_t first, const Span& span, int64_t query, Collector& collector) const {
     const int64_t dims = search.points.dims;
     const T* centre = search.queries.at<T>(query);
-    for (int32_t first = span.begin - span.begin % kFanout; first < span.end; first += kFanout) {
-      const T* panel = static_cast<const T*>(search.index) + first * dims;
-      T distances[kFanout] = {};
-      for (int64_t axis = 0; axis < dims; ++axis) {
-        for (int i = 0; i < kFanout; ++i) {
-          distances[i] = plus_square(distances[i], panel[axis * kFanout + i] - centre[axis]);
-        }
+    const T* panel = static_cast<const T*>(search.index) + first * dims;
+    // Begun with the first axis, as clearing them would be a slow string instruction.
+    T distances[kFanout];
+    for (int i = 0; i < kFanout; ++i) distances[i] = plus_square(T{0}, panel[i] - centre[0]);
+    for (int64_t axis = 1; axis < dims; ++axis) {
+      for (int i = 0; i < kFanout; ++i) {
+        distances[i] = plus_square(distances[i], panel[axis * kFanout + i] - centre[axis]);
       }
-      offer_all(distances, first, span, [=](int i) { return first + i; }, collector);
     }
+    offer_all(distances, first, span, [=](int i) { return first + i; }, collector);
   }
 };
 
@@ -202,7 +222,16 @@ struct TreeWalk {
     return build_tree<T>(points, steps, [&](Site<T>* sites) { put_in_order(sites, points.count); });
   }
 
-  [[nodiscard]] int64_t query_in_turn(int64_t i) const { return tree.query_in_turn(search, i); }
+  template <typename Collector>
+  void serve(int64_t begin, int64_t end) const {
+    Collector collector;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t query = tree.query_in_turn(search, i);
+      collector.start(search, query);
+      collect(query, collector);
+      collector.finish(search, query);
+    }
+  }
 
   // Depth first, and the nearest child first.
   template <typename Collector>
@@ -262,16 +291,7 @@ struct ByQuery {
   static void collect(const Search& search, const Steps& /*steps*/) {
     if (search.faults.any()) return;
     parallel_for(search.queries.count, 64, [&](int64_t begin, int64_t end) {
-      with_wide_vectors([&] {
-        const Walk<T> walk{search};
-        Collector collector;
-        for (int64_t i = begin; i < end; ++i) {
-          const int64_t query = walk.query_in_turn(i);
-          collector.start(search, query);
-          walk.collect(query, collector);
-          collector.finish(search, query);
-        }
-      });
+      with_wide_vectors([&] { Walk<T>{search}.template serve<Collector>(begin, end); });
     });
   }
 };
