@@ -116,6 +116,17 @@ def test_a_liquid_matches_scipy_and_repeats_its_order(count, periodic, dtype, de
     assert_same(neighbor_list(pos.to(device), 1, cell=cell), result)
 
 
+@pytest.mark.parametrize("size", [5, 40])
+def test_bins_that_share_a_bucket_keep_their_own_pairs_in_order(size, device):
+    """Each clump is in the same corner of its brick, and the table has under 12 bricks."""
+    clumps = torch.arange(12).repeat(size)
+    pos = torch.rand(len(clumps), 3) / 4 + 0.25
+    pos[:, 0] += 8 * clumps
+    row, col, *_ = neighbor_list(pos.to(device), 1)
+    expected = (clumps[:, None] == clumps).fill_diagonal_(False).nonzero().T
+    assert_same(torch.stack([row, col]), expected)
+
+
 @pytest.mark.parametrize("far", [1e6, 1e12, 1e30])
 def test_an_outlier_costs_nothing(far, device):
     pos = torch.rand(2000, 3, device=device) * 20
@@ -132,6 +143,7 @@ def test_graphs_that_lie_on_each_other_stay_apart(device):
 
 
 def test_a_cutoff_of_0_takes_linear_time(device):
+    assert pairs_of(torch.rand(3000, 3) * 9, 0, device) == []
     assert pairs_of(torch.zeros(300_000, 3), 0, device) == []
 
 
