@@ -167,6 +167,12 @@ def test_a_capacity_pads_or_cuts_the_same_list(device):
             assert (array[count:] == padding).all()
 
 
+def test_a_list_of_several_huge_pages_is_complete(device):
+    row, col, shift, _ = neighbor_list(torch.zeros(800, 3, device=device), 1)
+    assert_same(torch.stack([row, col]), (1 - torch.eye(800)).nonzero().T)
+    assert not shift.any()
+
+
 @pytest.mark.gpu
 def test_a_slab_replays_in_a_cuda_graph():
     pos, cell = torch.rand(300, 3, device="cuda") * 4, CUBE.cuda()

@@ -1,8 +1,26 @@
+#include <sys/mman.h>
+
+#include <memory>
+
 #include "ops/spatial/cpu_cell_list.h"
 #include "ops/spatial/cpu_fps.h"
 #include "ops/spatial/cpu_search.h"
 
 namespace torch_ext::ops::cpu {
+namespace {
+
+// A large result is in fresh memory, where faults on small pages cost as much as the search. All of
+// the array will be written, so no memory is wasted. The system is free to refuse.
+template <typename T>
+void prefer_huge_pages(T* array, int64_t count) {
+  constexpr size_t kPageBytes = size_t{2} << 20;
+  void* first = array;
+  size_t bytes = count * sizeof(T);
+  if (std::align(kPageBytes, kPageBytes, first, bytes) == nullptr) return;
+  madvise(first, bytes - bytes % kPageBytes, MADV_HUGEPAGE);
+}
+
+}  // namespace
 
 void count_pairs(CellList& list, Workspace& workspace) {
   const Steps steps{workspace};
@@ -12,6 +30,9 @@ void count_pairs(CellList& list, Workspace& workspace) {
 }
 
 void write_pairs(const CellList& list, const PairList& out, int64_t known, Workspace& workspace) {
+  prefer_huge_pages(out.row, out.capacity);
+  prefer_huge_pages(out.col, out.capacity);
+  prefer_huge_pages(out.shift, out.capacity);
   find_pairs<true>(list, out);
   Pad{list, out, known}.run(Steps{workspace});
 }
