@@ -6,8 +6,8 @@
 
 namespace torch_ext::ops {
 
-// Until that kernel has ended, and its writes can be seen. A read-only load may be moved before
-// this, so what that kernel wrote takes plain ones.
+// Afterwards, that kernel's writes can be seen. Read them with plain loads: the compiler may move a
+// read-only load to before the wait.
 __device__ inline void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" : : : "memory");

@@ -43,9 +43,14 @@ __global__ void __launch_bounds__(kLoopsBlock, 2) loops_kernel(Loops... loops) {
   run_in_turn(loops...);
 }
 
-// One cooperative launch. False if its blocks cannot all run at once, as on a part of a GPU.
+// One cooperative launch. False if its blocks cannot all run at once, as on a part of a GPU. Also
+// false in a CUDA graph, where launches cost the host nothing and a refusal would come too late.
 template <typename... Steps>
 bool launch_together(int64_t longest, StreamHandle stream, Loop<Steps>... loops) {
+  cudaStreamCaptureStatus capture{};
+  TORCH_EXT_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+  if (capture != cudaStreamCaptureStatusNone) return false;
+
   const auto kernel = loops_kernel<Loop<Steps>...>;
   LaunchConfig config = Vectorized(longest).block_range(kLoopsBlock, kLoopsBlock).plan(kernel);
   // That leaves room on each SM to other streams.

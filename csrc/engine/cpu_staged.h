@@ -28,7 +28,9 @@ struct StagedEntries {
 
   void check(int64_t position) const {
     if (sources[position - first] >= source_count) [[unlikely]] {
-      static_cast<void>(given->source(position));  // to say what is wrong with it
+      // This throws, and says what is wrong. The next line tells the compiler that it never
+      // returns.
+      static_cast<void>(given->source(position));
       std::terminate();
     }
   }
@@ -50,7 +52,7 @@ struct StagedEntries {
     const auto add_feature = [&](int f) {
       states.at[f] = Reducer::merge(states.at[f], reducer.lift(terms(f), kNoEntry));
     };
-    // Below N, since a loop that is unrolled before it is vectorised leaves a maximum branching.
+    // Never unrolled in full: GCC would do that first, and then not vectorise a maximum.
     if constexpr (N > 8) {
 #pragma GCC unroll 8
       for (int f = 0; f < N; ++f) add_feature(f);

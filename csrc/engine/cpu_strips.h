@@ -22,10 +22,9 @@ concept FoldsInStrips = IsLean<Message> && std::floating_point<typename Message:
 // Its first Low and last High features are all of them, and share one loop over the entries.
 template <int Low, int High, bool Prefetches = true>
 struct NarrowRow {
-  // A constant where the strips leave no choice.
-  static void prepare(auto& entries, const Span& /*span*/) {
-    if (High < Low) entries.width = Low + High;
-  }
+  static constexpr bool kChecksSources = true;
+  // Or 0, where the two parts may overlap and so serve several widths.
+  static constexpr int kWidth = High < Low ? Low + High : 0;
 
   template <typename Reducer>
   static void fold(const auto& entries, const Reducer& reducer, const Range& piece,
@@ -46,8 +45,8 @@ struct NarrowRow {
 template <int N>
 struct WideRow {
   static constexpr int kShortestStrip = 8;
-
-  static void prepare(const auto& entries, const Span& span) { entries.check(span); }
+  static constexpr bool kChecksSources = false;
+  static constexpr int kWidth = 0;
 
   template <typename Reducer>
   static void fold(const auto& entries, const Reducer& reducer, const Range& piece,
@@ -75,6 +74,26 @@ void finish_row(const Reducer& reducer, int64_t row, int64_t length, const Parti
   }
 }
 
+// From `first_row` up to the span's last. It finishes an overlap twice, which a Place forbids.
+template <typename Row, typename Reducer>
+void write_whole_rows(const auto& entries, const Reducer& reducer, const Offsets& offsets,
+                      const Span& span, int64_t first_row, OutOf<Reducer>* all_rows) {
+  const int width = entries.width;
+  auto* out = all_rows + first_row * width;
+  for (int64_t row = first_row; row < span.end.row; ++row, out += width) {
+    const Range range = offsets.of(row);
+    if (range.size() == 0) {
+      for (int f = 0; f < width; ++f) out[f] = Reducer::of_empty_row();
+      continue;
+    }
+    Row::fold(entries, reducer, piece_of(range, span), [&](int64_t first, const auto& states) {
+      auto* own = out + first;
+      for (int f = 0; f < std::ssize(states.at); ++f)
+        own[f] = states.finish(reducer, f, {}, range.size());
+    });
+  }
+}
+
 // Not inlined, so that its short loops have the registers to themselves.
 template <typename Row, typename Message, typename Reducer>
 [[gnu::noinline]] void reduce_rows_as(const Reduce<Reducer>& args,
@@ -84,25 +103,15 @@ template <typename Row, typename Message, typename Reducer>
     const Reducer reducer = args.reducer;
     const Offsets offsets = args.pass.entries.offsets;
     StagedEntries<Message> entries = staged;
-    Row::prepare(entries, span);
+    if (Row::kWidth > 0) entries.width = Row::kWidth;
+    if (!Row::kChecksSources) entries.check(span);
     const int width = entries.width;
     const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
     for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
-      // Whole rows go straight to `out`. That finishes an overlap twice, which a Place forbids.
       if constexpr (!NeedsPlace<Reducer>) {
-        const int64_t end = row == cut_row ? row : span.end.row;
-        for (auto* out = args.out + row * width; row < end; ++row, out += width) {
-          const Range range = offsets.of(row);
-          if (range.size() == 0) {
-            for (int f = 0; f < width; ++f) out[f] = Reducer::of_empty_row();
-            continue;
-          }
-          Row::fold(entries, reducer, piece_of(range, span),
-                    [&](int64_t first, const auto& states) {
-                      auto* own = out + first;
-                      for (int f = 0; f < std::ssize(states.at); ++f)
-                        own[f] = states.finish(reducer, f, {}, range.size());
-                    });
+        if (row != cut_row) {
+          write_whole_rows<Row>(entries, reducer, offsets, span, row, args.out);
+          row = span.end.row;
         }
       }
       const Range range = row < offsets.rows ? offsets.of(row) : Range{};

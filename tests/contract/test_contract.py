@@ -132,7 +132,7 @@ def test_meta_agrees_with_the_real_call(op):
 @pytest.mark.parametrize("where", ["cpu", "meta", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bad_input_is_refused(op, where):
     for call, message in op.bad():
-        with pytest.raises(RuntimeError, match=f"torch_ext.{op.name.split('.')[0]}: .*{message}"):
+        with pytest.raises(RuntimeError, match=f"torch_ext.{op.name_in_errors}: .*{message}"):
             call.to(where)(op.function)
 
 

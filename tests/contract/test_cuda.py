@@ -8,6 +8,8 @@ from inputs import outputs
 from op_table import every_differentiable_op, every_op, requiring_grad
 from toolchain import python
 
+import torch_ext
+
 pytestmark = pytest.mark.gpu
 
 
@@ -32,8 +34,8 @@ def test_graph_replay_sees_new_inputs(op, n):
 
 @pytest.mark.parametrize("is_captured", [False, True])
 def test_the_kernels_after_a_reduction_wait_for_it(is_captured):
-    # They start early. A long row goes through all of them, and each call reuses the last's scratch.
-    indptr = torch.tensor([0, 5, 900_000, 1_000_000], device="cuda")
+    # They start early. A long row goes through them all, and each call reuses the last's scratch.
+    indptr = torch.tensor([3, 5, 900_000, 999_990], device="cuda")
     src = torch.zeros(1_000_000, 4, device="cuda")
 
     def results():
@@ -43,9 +45,11 @@ def test_the_kernels_after_a_reduction_wait_for_it(is_captured):
     with torch.cuda.graph(graph):
         captured = results()
     lengths = indptr.diff()[:, None].float()
-    shares = (1 / lengths).repeat_interleave(indptr.diff(), 0).expand_as(src)
+    shares = torch.zeros_like(src)
+    shares[3:999_990] = (1 / lengths).repeat_interleave(indptr.diff(), 0)
     for value in range(200):
         src.fill_(value % 13)
+        captured[1].fill_(1)
         graph.replay()
         sums, softmax = captured if is_captured else results()
         assert sums.equal(lengths.expand_as(sums) * (value % 13))
@@ -132,6 +136,7 @@ def test_a_device_that_is_not_current(op):
             "pyg.GCNConv(1, 1).cuda()(t([0.0]), t([25], [0]))",
             "has the source 25, out of range for 1",
         ),
+        ("scatter.scatter_sum(t(1.0, 2), t(7, 0), dim_size=3)", "index[0] is 7, out of range"),
         ("scatter.scatter_sum(t(1.0, 2), t(0, 7), dim_size=3)", "index[1] is 7, out of range"),
         ("scatter.scatter_mean(t(1.0, 2), t(0, -7), dim_size=3)", "index[1] is -7, out of range"),
         ("scatter.scatter_mean(many.float(), many, dim_size=2**21 - 1)", "index[2097151] is"),

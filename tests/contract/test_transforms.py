@@ -181,7 +181,7 @@ def test_a_larger_batch_takes_no_more_calls(op):
 def test_under_vmap_bad_input_is_refused_in_the_same_words(op):
     for call, message in op.bad():
         batch = [tensor.expand(2, *tensor.shape).clone() for tensor in call.tensors()]
-        with pytest.raises(RuntimeError, match=f"torch_ext.{op.name.split('.')[0]}: .*{message}"):
+        with pytest.raises(RuntimeError, match=f"torch_ext.{op.name_in_errors}: .*{message}"):
             func.vmap(with_tensors(op, call))(*batch)
 
 

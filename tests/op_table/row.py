@@ -29,6 +29,10 @@ class Op:
     # The tests of derivatives take one output. This makes one of several.
     as_one: Callable | None = None
 
+    @property
+    def name_in_errors(self):
+        return self.name.split(".")[0].removeprefix("_trusted_")
+
     def __post_init__(self):
         object.__setattr__(self, "reference", self._with_one_output(self.reference))
 

@@ -147,8 +147,9 @@ def test_features_past_2_to_the_32():
 @pytest.mark.parametrize(("dtype", "width"), [(torch.float, 128), (torch.bfloat16, 384)], ids=str)
 def test_features_that_overflow_the_cache(dtype, width, reduce):
     nodes = torch.cuda.get_device_properties(0).L2_cache_size // 200
-    row = (torch.rand(10 * nodes, device="cuda") ** 8 * nodes).long().clamp(max=nodes - 1)
+    row = (torch.rand(16 * nodes, device="cuda") ** 8 * nodes).long().clamp(max=nodes - 1)
     keys = (row * nodes + torch.randint_like(row, nodes)).unique()
+    assert len(keys) >= 8 * nodes, "too few reads of each source for slices"
     csr = torch_ext.CSR.from_coo(keys // nodes, keys % nodes, (nodes, nodes))
     x, values = (
         torch.randint(-4, 5, shape, device="cuda").to(dtype)

@@ -229,7 +229,7 @@ def test_long_lists_are_accurate_and_repeat_their_bits(dtype, width, device):
 @pytest.mark.parametrize("scale", [2.0**-140, 1, 2.0**100])
 def test_a_narrow_sum_has_the_same_bits_in_any_order_and_on_any_threads(scale, width):
     index, src = torch.randint(500, (300_001,)), torch.randn(300_001, width) * scale
-    # A CPU takes batches without small terms in another loop, and the order decides which those are.
+    # A CPU marks small terms by the batch, and the order decides which batches have any.
     src[::97] *= 2.0**-30
     src[::11] = 0
     order, threads = torch.randperm(len(index)), torch.get_num_threads()
@@ -256,7 +256,7 @@ def test_a_narrow_sum_names_a_bad_index_among_many(entry, bad):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["scatter_sum", "scatter_max", "scatter_softmax"])
 @pytest.mark.parametrize(("count", "is_one_launch"), [(100_001, True), (400_001, False)])
-def test_narrow_rows_in_one_launch_or_several_replay_in_a_graph(name, count, is_one_launch):
+def test_narrow_rows_give_the_same_bits_in_one_launch_and_in_a_graph(name, count, is_one_launch):
     function, size = first_output(name), 3000
     index, src = torch.randint(size, (count,), device="cuda"), torch.zeros(count, device="cuda")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

@@ -36,7 +36,7 @@ Tensor count(const OpChecks& check, CountArgs::Keys kind, const Tensor& any_keys
 // The trusting form is for check=False, and for ids that another op has just checked or sorted.
 template <bool Trusts>
 Tensor index_to_ptr(const Tensor& index, c10::SymInt num_rows) {
-  constexpr OpChecks kCheck(Trusts ? "_trusted_index_to_ptr" : "index_to_ptr");
+  constexpr OpChecks kCheck("index_to_ptr");
   kCheck.index_list("index", index);
   kCheck.matrix_shape(num_rows, 1);
   return count(kCheck, CountArgs::Keys::kRowIds, index, num_rows + 1, Trusts);

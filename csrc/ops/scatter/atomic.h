@@ -58,7 +58,7 @@ struct Term {
   float value;
 };
 
-// What the steps share. A cell is an element of the result, and its words start as 0.
+// What the steps share. A cell is an element of the result. Its words are cleared before use.
 template <typename T>
 struct Cells {
   const T* src;
@@ -99,9 +99,13 @@ struct FixedSum {
     Word64* large_terms;
     uint32_t* top;  // the largest finite exponent
 
+    // Of a term that fits the first word exactly.
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE int least_large_exponent() const {
+      return static_cast<int>(*top) - (this->term_bits - kFloatBits);
+    }
     // Whether a term is for the second word. The subtraction wraps for a 0, which is not.
     [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_other(float value) const {
-      const int least = static_cast<int>(*top) - (this->term_bits - kFloatBits);
+      const int least = least_large_exponent();
       const uint32_t small_ones = least > 0 ? (least << 23) - 1 : 0;
       const uint32_t magnitude = magnitude_of(value);
       return (magnitude - 1 < small_ones) | (magnitude >= kInfinite << 23);

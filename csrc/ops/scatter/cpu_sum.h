@@ -45,8 +45,9 @@ class ThreadedSum {
   }
 
  private:
-  // Entries, and so a word of marks for each feature.
-  static constexpr int kBatch = 64;
+  static constexpr int kMarksPerWord = 64;
+  // Entries. A batch fills whole words of marks, so no two threads share one.
+  static constexpr int kBatch = kMarksPerWord;
 
   [[nodiscard]] std::vector<int64_t> of_each_part(const auto& run_part) const {
     std::vector<int64_t> results(parts_);
@@ -90,7 +91,7 @@ class ThreadedSum {
     std::fill_n(words, cells_, 0);
     return with_wide_vectors([&] {
       const FixedSum::Sums<T> sums = sums_;
-      const int least = static_cast<int>(*sums.top) - (sums.term_bits - FixedSum::kFloatBits);
+      const int least = sums.least_large_exponent();
       const int64_t end = first_entry(part + 1);
       int64_t marked = 0;
       for (int64_t first = first_entry(part); first < end; first += kBatch) {
@@ -120,11 +121,11 @@ class ThreadedSum {
 
   [[gnu::noinline]] void mark_others(int64_t begin, int64_t end) {
     with_wide_vectors([&] {
-      for (int64_t first = begin; first < end; first += kBatch) {
+      for (int64_t first = begin; first < end; first += kMarksPerWord) {
         Word64 marks = 0;
-        for (int64_t i = 0; i < std::min<int64_t>(end - first, kBatch); ++i)
+        for (int64_t i = 0; i < std::min<int64_t>(end - first, kMarksPerWord); ++i)
           marks |= Word64{sums_.is_other(sums_.value_of(first + i))} << i;
-        marks_[first / kBatch] = marks;
+        marks_[first / kMarksPerWord] = marks;
       }
     });
   }
@@ -164,7 +165,7 @@ class ThreadedSum {
     const int64_t width = width_;
     for (int64_t word = 0; word < std::ssize(marks_); ++word) {
       for (Word64 marks = marks_[word]; marks != 0; marks &= marks - 1) {
-        const int64_t element = word * kBatch + std::countr_zero(marks);
+        const int64_t element = word * kMarksPerWord + std::countr_zero(marks);
         const int64_t entry = sums.width.divide(element);
         const int64_t cell = element + (sums.targets.index[entry] - entry) * width;
         step(Term{element, entry, cell, sums.value_of(element)});

@@ -109,8 +109,9 @@ inline bool repays_presorting(const SearchArgs& args, const SearchMachine& machi
          args.queries() >= std::max<int64_t>(key_bytes / 128, 1 << 22);
 }
 
-// Once it is known that the queries were presorted, still longer runs pay. Level 1 of the same
-// index serves as their level 0.
+// For searching an index that was built with `plan`, once the queries are known to be presorted.
+// Still longer runs then pay, so level 1 serves as level 0. Only 8-byte keys have a fan-out small
+// enough for that.
 inline SearchPlan plan_once_presorted(SearchPlan plan, int key_bytes) {
   constexpr int64_t kMostRunBytes = 4096;
   const int bits = fan_out_bits(key_bytes);

@@ -9,8 +9,8 @@
 namespace torch_ext::ops::cpu {
 namespace {
 
-// A large result is in fresh memory, where faults on small pages cost as much as the search. All of
-// the array will be written, so no memory is wasted. The system is free to refuse.
+// A large result is in fresh memory, where faults on small pages cost as much as the search. The
+// advice lasts as long as the mapping, which malloc may reuse. The system is free to refuse it.
 template <typename T>
 void prefer_huge_pages(T* array, int64_t count) {
   constexpr size_t kPageBytes = size_t{2} << 20;
