@@ -65,9 +65,11 @@ __global__ void scan_kernel(TORCH_EXT_GRID_CONSTANT const SearchArgs given, int6
   SearchArgs args = given;
   args.value_dtype = args.key_dtype;  // so that the conversions fold away
   for (const int64_t pack : grid_stride(packs)) {
-    const Key* row = args.row<Key>(args.per_row.divide(pack * kPack));
-    prefetch_to_l1(row);
-    Queries<Key, kPack, 1>(args, pack * kPack).answer_by_scan(row);
+    const int64_t first = pack * kPack;
+    const int64_t row = args.per_row.divide(first);
+    // Once for each row. Every prefetch goes to L2, where those of one line take turns.
+    if (first == row * args.per_row.value()) prefetch_to_l1(args.row<Key>(row));
+    Queries<Key, kPack, 1>(args, first).answer_by_scan(args.row<Key>(row));
   }
 }
 
