@@ -48,7 +48,8 @@ def train(example: str, device: str, steps: int) -> list[dict[str, list[int]]]:
         subprocess.run(
             [*launcher(example, device), *watch, *options.split()],
             cwd=ROOT,
-            env={**os.environ, "OMP_NUM_THREADS": "1"},
+            # NCCL's flight recorder keeps the last 2,000 calls, which outlasts the warm-up.
+            env={**os.environ, "OMP_NUM_THREADS": "1", "TORCH_FR_BUFFER_SIZE": "0"},
             capture_output=True,
             text=True,
             check=True,
