@@ -75,7 +75,14 @@ struct BFloat16 {
   }
 
   TORCH_EXT_HOST_DEVICE operator float() const {
+#ifdef __CUDA_ARCH__
+    // One instruction for either half of a word. As a shift, the upper half takes two.
+    float value = 0;
+    asm("mov.b32 %0, {0, %1};" : "=f"(value) : "h"(bits));
+    return value;
+#else
     return bit_cast<float>(static_cast<uint32_t>(bits) << 16);
+#endif
   }
 };
 
