@@ -16,8 +16,8 @@ def index_to_ptr(index: Tensor, num_rows: int, *, check: bool = True) -> Tensor:
     Args:
         index: 1-D, int32 or int64, ascending.
         num_rows: more than the largest id.
-        check: False promises that the ids are good. Most of them are then never read, which is
-            faster where rows are long. Bad ids give wrong offsets and no error.
+        check: False promises that the ids are good. That is faster where rows are long.
+            Bad ids give wrong offsets and no error.
 
     Returns:
         `[num_rows + 1]`, in the dtype of `index`. The last is the number of ids.
