@@ -131,6 +131,16 @@ def poisoned_memory():
         torch.use_deterministic_algorithms(False)
 
 
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def counts(small, large):
     """Sets `device` and `count`. Only a GPU gets the large one."""
     on_gpu = [pytest.param("cuda", count, marks=pytest.mark.gpu) for count in (small, large)]

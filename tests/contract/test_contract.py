@@ -2,7 +2,15 @@
 
 import pytest
 import torch
-from inputs import AWKWARD_FORMS, SUBCLASSES, assert_close, assert_same, outputs, poisoned_memory
+from inputs import (
+    AWKWARD_FORMS,
+    SUBCLASSES,
+    assert_close,
+    assert_same,
+    outputs,
+    poisoned_memory,
+    threads,
+)
 from op_table import OPS, each_of, every_op, requiring_grad
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -177,13 +185,10 @@ def test_thread_count_does_not_matter(op):
             break
     for tensor in op.floats(call):
         tensor.normal_()
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count in [1, 3]:
-            torch.set_num_threads(count)
+    results = []
+    for count in [1, 3]:
+        with threads(count):
             results.append(call.to("cpu")(op.function))
-    finally:
-        torch.set_num_threads(threads)
     assert_same(*results)
 
 

@@ -18,6 +18,7 @@ from inputs import (
     name_of,
     numbers,
     random_coo,
+    threads,
 )
 from op_table.graph import REDUCTIONS
 from test_offsets import LENGTHS
@@ -226,14 +227,11 @@ def skewed_problem(entries, width, device):
 
 
 def test_the_same_bits_on_every_run_and_any_threads(device):
-    problem, threads = skewed_problem(300_000, 4, device), torch.get_num_threads()
+    problem = skewed_problem(300_000, 4, device)
     first = attention_step(*problem)
-    try:
-        for count in [1, 3]:
-            torch.set_num_threads(count)
+    for count in [1, 3]:
+        with threads(count):
             assert_same(attention_step(*problem), first)
-    finally:
-        torch.set_num_threads(threads)
 
 
 def test_nothing_is_as_large_as_entries_by_features(device):

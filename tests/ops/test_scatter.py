@@ -6,7 +6,7 @@ from math import inf, nan
 
 import pytest
 import torch
-from inputs import FLOATS, assert_close, assert_same, name_of, ops_called, outputs
+from inputs import FLOATS, assert_close, assert_same, name_of, ops_called, outputs, threads
 
 from torch_ext import CSR, scatter
 
@@ -232,25 +232,23 @@ def test_a_narrow_sum_has_the_same_bits_in_any_order_and_on_any_threads(scale, w
     # A CPU marks small terms by the batch, and the order decides which batches have any.
     src[::97] *= 2.0**-30
     src[::11] = 0
-    order, threads = torch.randperm(len(index)), torch.get_num_threads()
+    order = torch.randperm(len(index))
     exact = torch.zeros(500, width, dtype=torch.double).index_add(0, index, src.double())
     sums = scatter.scatter_sum(src, index, 0)
     torch.testing.assert_close(sums, exact.float(), rtol=2e-7, atol=1e-9 * scale)
-    try:
-        for count in [1, 3]:
-            torch.set_num_threads(count)
+    for count in [1, 3]:
+        with threads(count):
             assert_same(scatter.scatter_sum(src[order], index[order].int(), 0), sums)
-    finally:
-        torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("bad", [-1, 30, 2**62])
 @pytest.mark.parametrize("entry", [0, 200_000, 299_999])
-def test_a_narrow_sum_names_a_bad_index_among_many(entry, bad):
+@pytest.mark.parametrize("name", ["scatter_sum", "scatter_max", "scatter_softmax"])
+def test_narrow_rows_name_a_bad_index_among_many(name, entry, bad):
     index = torch.randint(30, (300_000,))
     index[entry] = bad
-    with pytest.raises(IndexError, match=rf"index\[{entry}\] is {bad}, out of range"):
-        scatter.scatter_sum(torch.ones(len(index), 3), index, 0, dim_size=30)
+    with threads(3), pytest.raises(IndexError, match=rf"index\[{entry}\] is {bad}, out of range"):
+        getattr(scatter, name)(torch.ones(len(index), 3), index, 0, dim_size=30)
 
 
 @pytest.mark.gpu

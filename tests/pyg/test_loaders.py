@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import scipy.stats
 import torch
-from inputs import assert_close, assert_same
+from inputs import assert_close, assert_same, threads
 from toolchain import need_pyg
 
 need_pyg()
@@ -182,9 +182,8 @@ def test_workers_take_one_core_each_and_change_no_other_thread():
         counts.append(torch.get_num_threads())
         return sample
 
-    before, counts = torch.get_num_threads(), []
-    torch.set_num_threads(3)
-    try:
+    counts = []
+    with threads(3):
         list(
             pyg.NeighborLoader(graph(), [2], [0], num_workers=2, transform_sampler_output=counting)
         )
@@ -192,8 +191,6 @@ def test_workers_take_one_core_each_and_change_no_other_thread():
         later.start()
         later.join()
         assert [*counts, torch.get_num_threads()] == [1, 3, 3]
-    finally:
-        torch.set_num_threads(before)
 
 
 def test_weights(load):

@@ -7,7 +7,7 @@
 namespace torch_ext::ops::cpu {
 
 void scatter_atomically(const AtomicScatter& job, Workspace& workspace) {
-  job.run(workspace, AtomicSteps{});
+  run_atomic_steps(job, workspace);
 }
 
 void copy_rows(const RowCopy& job) {

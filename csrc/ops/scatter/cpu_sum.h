@@ -1,77 +1,76 @@
-// A FixedSum on a CPU. Each thread adds some of the large terms to words of its own, and marks the
-// others, which are mostly few. Integers add up in any order, so threads do not change the bits.
+// A FixedSum on a CPU. One pass adds the large terms, and marks the others. Those are mostly few,
+// and are then visited one by one. Otherwise they take two more passes like the first.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstdint>
-#include <numeric>
+#include <functional>
+#include <mutex>
 #include <vector>
 
-#include "core/parallel.h"
-#include "core/simd.h"
-#include "ops/scatter/kernel.h"
+#include "ops/scatter/cpu_parts.h"
 
 namespace torch_ext::ops::cpu {
 
-// Entries from a prefetch to its use.
-inline constexpr int kScatterAhead = 24;
+template <typename T, int Width>
+class SumInParts {
+  using Sums = FixedSum::Sums<T>;
 
-template <typename T>
-class ThreadedSum {
  public:
   // Nothing of `sums` need be cleared.
-  ThreadedSum(const FixedSum::Sums<T>& sums, int64_t entries, Workspace& workspace)
-      : sums_(sums),
-        entries_(entries),
-        width_(sums.width.value()),
-        cells_(sums.targets.size * width_),
-        // A part's words are cleared and merged, which takes a few terms for each to repay.
-        parts_(std::clamp<int64_t>(entries * width_ / (2 * std::max(kStreamingGrain, cells_)), 1,
-                                   thread_count())),
-        spare_words_(parts_ > 1 ? workspace.take<Word64>((parts_ - 1) * cells_) : nullptr),
-        marks_(ceil_div(entries, kBatch) * width_) {}
+  SumInParts(const Sums& sums, const Parts& parts)
+      : sums_(sums), parts_(parts), marks_(ceil_div(parts.entries() * Width, kMarksPerWord)) {}
 
   void run() {
-    *sums_.top = std::ranges::max(of_each_part([&](int64_t part) { return top_of(part); }));
-    static_assert(kWidestForAtomics == 4);
-    const auto add = std::array{&ThreadedSum::add_large<1>, &ThreadedSum::add_large<2>,
-                                &ThreadedSum::add_large<3>, &ThreadedSum::add_large<4>}[width_ - 1];
-    const auto others = of_each_part([&](int64_t part) { return (this->*add)(part); });
-    parallel_for(cells_, kStreamingGrain,
-                 [&](int64_t begin, int64_t end) { finish_large(begin, end); });
-    add_others(std::reduce(others.begin(), others.end()));
+    find_top();
+    add_large();
+    const int64_t others = count_marks();
+    if (others < parts_.entries() / 4 || sums_.term_bits > kMostRoundedBits) {
+      finish_large();
+      if (others > 0) finish_marked();
+    } else {
+      find_peaks();
+      add_others();
+      for_each_cell(parts_.cells(), FixedSum::Finish<T>{sums_});
+    }
   }
 
  private:
   static constexpr int kMarksPerWord = 64;
-  // Entries. A batch fills whole words of marks, so no two threads share one.
-  static constexpr int kBatch = kMarksPerWord;
+  static_assert(kBatchEntries % kMarksPerWord == 0, "two threads would share a word of marks");
+  // AVX2 cannot convert a double to 64 bits. Adding kRounder does it, for a number of up to 2^51.
+  static constexpr double kRounder = 0x1.8p52;
+  static constexpr int kMostRoundedBits = 51;
 
-  [[nodiscard]] std::vector<int64_t> of_each_part(const auto& run_part) const {
-    std::vector<int64_t> results(parts_);
-    parallel_for(parts_, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t part = begin; part < end; ++part) results[part] = run_part(part);
+  // Merges each element's term into its cell. make_terms(sums, batch, terms) gives those of a
+  // batch.
+  template <typename Word>
+  void fold(Word* cells, const auto merge, const auto& make_terms) const {
+    parts_.fold(cells, merge, [&](Word* own, int64_t begin, int64_t end) {
+      for_each_batch<Width>(begin, end, [=, sums = sums_](const Batch<Width>& batch) {
+        Word terms[Batch<Width>::kMostElements];
+        make_terms(sums, batch, terms);
+        const auto take = [&](int64_t i, int64_t /*entry*/, int64_t cell) {
+          own[cell] = merge(own[cell], terms[i]);
+        };
+        batch.for_each(sums.targets, take, own);
+      });
     });
-    return results;
   }
 
-  [[nodiscard]] int64_t first_entry(int64_t part) const {
-    return std::min(ceil_div(entries_, kBatch) * part / parts_ * kBatch, entries_);
-  }
-
-  [[nodiscard]] Word64* words_of(int64_t part) const {
-    return part == 0 ? sums_.large_terms : spare_words_ + (part - 1) * cells_;
-  }
-
-  [[nodiscard]] uint32_t top_of(int64_t part) const {
-    return with_wide_vectors([step = FixedSum::FindTop<T>{sums_, entries_ * width_},
-                              begin = first_entry(part) * width_,
-                              end = first_entry(part + 1) * width_] {
-      uint32_t top = 0;
-      for (int64_t i = begin; i < end; ++i) top = greater(top, step.finite_exponent_of(i));
-      return top;
+  void find_top() const {
+    const FixedSum::FindTop<T> step{sums_, parts_.entries() * Width};
+    std::mutex mutex;
+    *sums_.top = 0;
+    parallel_for(step.elements, 2 * kStreamingGrain, [&](int64_t begin, int64_t end) {
+      const uint32_t largest = with_wide_vectors([=] {
+        uint32_t top = 0;
+        for (int64_t i = begin; i < end; ++i) top = greater(top, step.finite_exponent_of(i));
+        return top;
+      });
+      const std::scoped_lock lock(mutex);
+      raise_to(sums_.top, largest);
     });
   }
 
@@ -84,39 +83,20 @@ class ThreadedSum {
     return static_cast<Word64>(with_sign) << Word64{(exponent - least_exponent) & 63};
   }
 
-  // Returns how many terms it marked.
-  template <int Width>
-  int64_t add_large(int64_t part) {
-    Word64* words = words_of(part);
-    std::fill_n(words, cells_, 0);
-    return with_wide_vectors([&] {
-      const FixedSum::Sums<T> sums = sums_;
-      const int least = sums.least_large_exponent();
-      const int64_t end = first_entry(part + 1);
-      int64_t marked = 0;
-      for (int64_t first = first_entry(part); first < end; first += kBatch) {
-        const auto count = static_cast<int>(std::min<int64_t>(end - first, kBatch));
-        Word64 terms[kBatch * Width];
-        int others = 0;
-        for (int i = 0; i < count * Width; ++i) {
-          const float value = sums.value_of(first * Width + i);
-          const int is_other = sums.is_other(value);
-          others += is_other;
-          terms[i] = fixed_if_large(value, least, is_other);
-        }
-        const int64_t ahead = std::min<int64_t>(end - first - count, kScatterAhead);
-        for (int64_t i = 0; i < count; ++i) {
-          const uint64_t later = sums.targets.index[first + i + ahead];
-          __builtin_prefetch(words + lesser<uint64_t>(later, sums.targets.size) * Width);
-          const int64_t target = sums.targets.index[first + i];
-          if (!sums.targets.expect(target, first + i)) continue;
-          for (int f = 0; f < Width; ++f) words[target * Width + f] += terms[i * Width + f];
-        }
-        if (others != 0) mark_others(first * Width, (first + count) * Width);
-        marked += others;
-      }
-      return marked;
-    });
+  void add_large() {
+    fold(sums_.large_terms, std::plus(),
+         [this](const Sums& sums, const auto& batch, Word64* terms) {
+           const int least = sums.least_large_exponent();
+           int others = 0;
+           for (int i = 0; i < batch.elements(); ++i) {
+             const float value = sums.value_of(batch.first_element() + i);
+             const int is_other = sums.is_other(value);
+             others += is_other;
+             terms[i] = fixed_if_large(value, least, is_other);
+           }
+           if (others != 0)
+             mark_others(batch.first_element(), batch.first_element() + batch.elements());
+         });
   }
 
   [[gnu::noinline]] void mark_others(int64_t begin, int64_t end) {
@@ -130,55 +110,83 @@ class ThreadedSum {
     });
   }
 
-  // Merges the parts, and writes what is the result of a cell without other terms.
-  void finish_large(int64_t begin, int64_t end) const {
-    const FixedSum::Sums<T> sums = sums_;
-    for (int64_t part = 1; part < parts_; ++part) {
-      const Word64* words = words_of(part);
-      for (int64_t cell = begin; cell < end; ++cell) sums.large_terms[cell] += words[cell];
-    }
-    with_wide_vectors([=, top = *sums.top] {
-      for (int64_t cell = begin; cell < end; ++cell)
-        sums.out[cell] =
-            static_cast<T>(static_cast<float>(sums.unfixed(sums.large_terms[cell], top)));
+  [[nodiscard]] int64_t count_marks() const {
+    return with_wide_vectors([this] {
+      int64_t count = 0;
+      for (const Word64 marks : marks_) count += std::popcount(marks);
+      return count;
     });
   }
 
-  // Most cells have none, and their second word and peak are then never touched.
-  void add_others(int64_t count) const {
-    if (count == 0) return;
-    const auto for_each_cell = [&](const auto visit) {
-      if (count < cells_) return for_each_other([visit](const Term& term) { visit(term.cell); });
-      for (int64_t cell = 0; cell < cells_; ++cell) visit(cell);
-    };
-    for_each_cell([sums = sums_](int64_t cell) { sums.words[cell] = sums.peaks[cell] = 0; });
-    for_each_other([peaks = sums_.peaks](const Term& term) {
-      peaks[term.cell] = std::max(peaks[term.cell], FixedSum::exponent_of(term.value));
+  // Writes what is the result of a cell without other terms.
+  void finish_large() const {
+    for_each_cell(parts_.cells(), [sums = sums_, top = *sums_.top](int64_t cell) {
+      sums.out[cell] =
+          static_cast<T>(static_cast<float>(sums.unfixed(sums.large_terms[cell], top)));
     });
-    for_each_other(FixedSum::AddOthers<T>{sums_});
-    for_each_cell(FixedSum::Finish<T>{sums_});
+  }
+
+  // It never touches the second word and the peak of the other cells.
+  void finish_marked() const {
+    for_each_marked(
+        [sums = sums_](const Term& term) { sums.words[term.cell] = sums.peaks[term.cell] = 0; });
+    for_each_marked([peaks = sums_.peaks](const Term& term) {
+      peaks[term.cell] = greater(peaks[term.cell], FixedSum::exponent_of(term.value));
+    });
+    for_each_marked(FixedSum::AddOthers<T>{sums_});
+    for_each_marked([finish = FixedSum::Finish<T>{sums_}](const Term& term) { finish(term.cell); });
   }
 
   // add_large() has checked their targets.
-  void for_each_other(const auto step) const {
-    const FixedSum::Sums<T> sums = sums_;
-    const int64_t width = width_;
+  void for_each_marked(const auto step) const {
+    const Sums sums = sums_;
     for (int64_t word = 0; word < std::ssize(marks_); ++word) {
       for (Word64 marks = marks_[word]; marks != 0; marks &= marks - 1) {
         const int64_t element = word * kMarksPerWord + std::countr_zero(marks);
-        const int64_t entry = sums.width.divide(element);
-        const int64_t cell = element + (sums.targets.index[entry] - entry) * width;
+        const int64_t entry = element / Width;
+        const int64_t cell = element + (sums.targets.index[entry] - entry) * Width;
         step(Term{element, entry, cell, sums.value_of(element)});
       }
     }
   }
 
-  FixedSum::Sums<T> sums_;
-  int64_t entries_;
-  int64_t width_;
-  int64_t cells_;
-  int64_t parts_;
-  Word64* spare_words_;
+  static float other_or_0(const Sums& sums, int64_t element) {
+    const float value = sums.value_of(element);
+    return pick(sums.is_other(value), value, 0.0F);
+  }
+
+  void find_peaks() const {
+    fold(sums_.peaks, kGreater, [](const Sums& sums, const auto& batch, uint32_t* terms) {
+      for (int i = 0; i < batch.elements(); ++i)
+        terms[i] = FixedSum::exponent_of(other_or_0(sums, batch.first_element() + i));
+    });
+  }
+
+  // What FixedSum::AddOthers adds, without a branch.
+  static Word64 word_of_other(float value, uint32_t peak, int term_bits) {
+    const double scaled = pick(peak < FixedSum::kInfinite, value, 0.0F) *
+                          power_of_two(term_bits + FixedSum::kBias - static_cast<int>(peak));
+    const Word64 rounded = bit_cast<Word64>(scaled + kRounder) - bit_cast<Word64>(kRounder);
+    const Word64 is_infinite = FixedSum::exponent_of(value) == FixedSum::kInfinite;
+    const Word64 is_negative = bit_cast<uint32_t>(value) >> 31;
+    return rounded + (is_infinite << (32 * is_negative));
+  }
+
+  void add_others() const {
+    fold(sums_.words, std::plus(), [](const Sums& sums, const auto& batch, Word64* terms) {
+      uint32_t peaks[Batch<Width>::kMostElements];
+      const auto read = [&](int64_t i, int64_t /*entry*/, int64_t cell) {
+        peaks[i] = sums.peaks[cell];
+      };
+      batch.for_each(sums.targets, read, sums.peaks);
+      for (int i = 0; i < batch.elements(); ++i)
+        terms[i] =
+            word_of_other(other_or_0(sums, batch.first_element() + i), peaks[i], sums.term_bits);
+    });
+  }
+
+  Sums sums_;
+  const Parts& parts_;
   // A bit for each element of src, set if it is not a large term.
   std::vector<Word64> marks_;
 };

@@ -47,7 +47,7 @@ struct AtomicScatter {
   void* out;
   int64_t* positions;  // only of an extreme
 
-  // `device` has run(stages...). With kHasOwnSum, a sum goes to its sum(sums, count, workspace).
+  // `device` has run(stages...). With kHasOwnSum, a sum goes to its sum(sums).
   void run(Workspace& workspace, const auto& device) const {
     TORCH_EXT_DISPATCH_FLOAT(
         dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
@@ -77,7 +77,7 @@ struct AtomicScatter {
     if (kind == Kind::kSum) {
       const FixedSum::Sums<T> sums{cells, words + results, cells.peaks + results};
       if constexpr (HasOwnSum<Device>) {
-        device.sum(sums, count, workspace);
+        device.sum(sums);
       } else {
         const FixedSum::FindTop<T> find_top{sums, elements};
         device.run(clear, OnIndices<FixedSum::FindTop<T>>{find_top.steps(), find_top},
