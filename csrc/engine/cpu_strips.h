@@ -22,7 +22,7 @@ concept FoldsInStrips = IsLean<Message> && std::floating_point<typename Message:
 // Its first Low and last High features are all of them, and share one loop over the entries.
 template <int Low, int High, bool Prefetches = true>
 struct NarrowRow {
-  static constexpr bool kChecksSources = true;
+  static constexpr bool kChecksInFold = true;
   // Or 0, where the two parts may overlap and so serve several widths.
   static constexpr int kWidth = High < Low ? Low + High : 0;
 
@@ -45,7 +45,7 @@ struct NarrowRow {
 template <int N>
 struct WideRow {
   static constexpr int kShortestStrip = 8;
-  static constexpr bool kChecksSources = false;
+  static constexpr bool kChecksInFold = false;
   static constexpr int kWidth = 0;
 
   template <typename Reducer>
@@ -74,7 +74,7 @@ void finish_row(const Reducer& reducer, int64_t row, int64_t length, const Parti
   }
 }
 
-// From `first_row` up to the span's last. It finishes an overlap twice, which a Place forbids.
+// Stops before the span's last row. It finishes an overlap twice, which a Place forbids.
 template <typename Row, typename Reducer>
 void write_whole_rows(const auto& entries, const Reducer& reducer, const Offsets& offsets,
                       const Span& span, int64_t first_row, OutOf<Reducer>* all_rows) {
@@ -104,7 +104,7 @@ template <typename Row, typename Message, typename Reducer>
     const Offsets offsets = args.pass.entries.offsets;
     StagedEntries<Message> entries = staged;
     if (Row::kWidth > 0) entries.width = Row::kWidth;
-    if (!Row::kChecksSources) entries.check(span);
+    if (!Row::kChecksInFold) entries.check(span);
     const int width = entries.width;
     const int64_t cut_row = args.first_rows[index].is_cut() ? span.begin.row : -1;
     for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
