@@ -12,6 +12,11 @@ _searchsorted: Callable[..., Tensor] = ops.searchsorted.default
 _bucketize: Callable[..., Tensor] = ops.bucketize.default
 
 
+def _search(op: Callable[..., Tensor], sorted: Tensor, values: Tensor, out_int32: bool) -> Tensor:
+    # Passing a keyword through torch.ops adds a third to the time of a small call.
+    return op(sorted, values) if out_int32 is False else op(sorted, values, out_int32=out_int32)
+
+
 def lower_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
     """For each value, the first index whose key is >= it.
 
@@ -28,7 +33,7 @@ def lower_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> T
         >>> lower_bound(torch.tensor([1, 3, 3, 7]), torch.tensor([3, 4]))
         tensor([1, 3])
     """
-    return _lower_bound(sorted, values, out_int32=out_int32)
+    return _search(_lower_bound, sorted, values, out_int32)
 
 
 def upper_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
@@ -46,7 +51,7 @@ def upper_bound(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> T
         >>> upper_bound(torch.tensor([1, 3, 3, 7]), torch.tensor([3, 4]))
         tensor([3, 3])
     """
-    return _upper_bound(sorted, values, out_int32=out_int32)
+    return _search(_upper_bound, sorted, values, out_int32)
 
 
 def binary_search(sorted: Tensor, values: Tensor, *, out_int32: bool = False) -> Tensor:
@@ -65,7 +70,7 @@ def binary_search(sorted: Tensor, values: Tensor, *, out_int32: bool = False) ->
         >>> binary_search(torch.tensor([1, 3, 3, 7]), torch.tensor([3, 4]))
         tensor([1, 4])
     """
-    return _binary_search(sorted, values, out_int32=out_int32)
+    return _search(_binary_search, sorted, values, out_int32)
 
 
 def searchsorted(
