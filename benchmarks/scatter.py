@@ -16,6 +16,7 @@ from torch_ext import scatter
 
 GENERATED = ["rmat", "uniform"]
 WIDTHS = [1, 16, 128]
+FIXED_POINT_WIDTHS = [1, 4]
 
 
 def atomic_sum(src: Tensor, index: Tensor, nodes: int) -> Tensor:
@@ -39,20 +40,42 @@ def values_of_max(home: Any, src: Tensor, index: Tensor, nodes: int) -> Any:
     return home.scatter_max(src, index, 0, None, nodes)[0]
 
 
+def timed_case(
+    setting: Setting,
+    name: str,
+    group: str,
+    ours: Run,
+    peers: dict[str, Run],
+    targets: dict[str, float],
+) -> Case:
+    expected = next(iter(peers.values()))()
+    return Case(
+        group,
+        name,
+        ours,
+        peers,
+        lambda result: bool(torch.dist(result, expected) <= 1e-4 * expected.norm()),
+        targets=targets if setting.on_gpu else {},
+        clock=partial(wall_time, device=setting.device),
+    )
+
+
+def spread_sum_case(name: str, width: int, index: Tensor, nodes: int, setting: Setting) -> Case:
+    """Nearly all terms are far below the largest, which is the slow case for fixed point."""
+    src = torch.empty(len(index), width, device=setting.device).log_normal_(0, 6)
+    return timed_case(
+        setting,
+        f"{name}, width {width}",
+        "scatter_sum, terms of many sizes",
+        partial(scatter.scatter_sum, src, index, 0, None, nodes),
+        {"atomic": partial(atomic_sum, src, index, nodes)},
+        {},
+    )
+
+
 def cases_of(name: str, src: Tensor, index: Tensor, nodes: int, setting: Setting) -> Iterator[Case]:
     width, arguments = src.shape[1], (src, index, nodes)
-
-    def case(group: str, ours: Run, peers: dict[str, Run], targets: dict[str, float]) -> Case:
-        expected = next(iter(peers.values()))()
-        return Case(
-            group,
-            f"{name}, width {width}",
-            ours,
-            peers,
-            lambda result: bool(torch.dist(result, expected) <= 1e-4 * expected.norm()),
-            targets=targets if setting.on_gpu else {},
-            clock=partial(wall_time, device=setting.device),
-        )
+    case = partial(timed_case, setting, f"{name}, width {width}")
 
     our_sum = partial(scatter.scatter_sum, src, index, 0, None, nodes)
     atomic: dict[str, Run] = {"atomic": partial(atomic_sum, *arguments)}
@@ -85,3 +108,5 @@ def scatter_cases(setting: Setting) -> Iterator[Case]:
         for width in WIDTHS:
             src = torch.randn(edges.shape[1], width, device=setting.device)
             yield from cases_of(name, src, edges[1], nodes, setting)
+        for width in FIXED_POINT_WIDTHS:
+            yield spread_sum_case(name, width, edges[1], nodes, setting)
