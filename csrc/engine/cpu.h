@@ -6,6 +6,7 @@
 
 #include "core/parallel.h"
 #include "core/simd.h"
+#include "engine/cpu_dot.h"
 #include "engine/cpu_reduce.h"
 
 namespace torch_ext::ops::cpu {
@@ -26,10 +27,7 @@ struct Engine {
     plan<Message>(pass);
     const Reduce<Reducer> args(pass, reducer, out, workspace);
     for_each_span(pass, [&](int64_t span) { reduce_span(args, message, span); });
-    for_each_feature(args.bundles(), pass.width,
-                     [&](int64_t bundle, int64_t feature) { args.merge_bundle(bundle, feature); });
-    for_each_feature(args.spans, pass.width,
-                     [&](int64_t span, int64_t feature) { args.join_cut_row(span, feature); });
+    join(args);
     if constexpr (Emits<Message>) {
       if (message.per_entry != nullptr) zero_strays(pass.entries, pass.width, message.per_entry);
     }
@@ -60,15 +58,7 @@ struct Engine {
   template <typename Message, typename T>
   void dot(Pass pass, const Message& message, T* out) const {
     plan<Message>(pass);
-    for_each_span(pass, [&](int64_t span) {
-      const Reader<Message> reader(message, pass);
-      const Message& own = reader.message;
-      reader.template for_each_in_span<Rows::kAny>(span, [&own, out](const Entry<T>& entry) {
-        const auto terms = own.terms(entry, own.load(entry), own.load_row(entry));
-        out[entry.own_id * entry.shape.heads + entry.head] =
-            static_cast<T>(sum_of<Accumulator<T>>(entry.shape.head_width, terms));
-      });
-    });
+    for_each_span(pass, [&](int64_t span) { dot_span(message, pass, span, out); });
     zero_strays(pass.entries, pass.heads, out);
   }
 
@@ -86,13 +76,7 @@ struct Engine {
                  });
   }
 
- private:
-  template <typename Message>
-  static void plan(Pass& pass) {
-    const int64_t row_bytes = pass.width * int64_t{sizeof(typename Message::Element)};
-    pass.entries.span_length = std::clamp(tuning::kCpuSpanBytes / row_bytes,
-                                          tuning::kCpuShortestSpan, tuning::kCpuLongestSpan);
-  }
+  // The next three are for a kernel that goes through its spans in its own way.
 
   template <typename Run>
   static void for_each_span(const Pass& pass, const Run& run) {
@@ -103,13 +87,12 @@ struct Engine {
     });
   }
 
-  template <typename Run>
-  static void for_each_feature(int64_t count, int64_t width, const Run& run) {
-    parallel_for(count, ceil_div(tuning::kCpuJoinGrain, width), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        for (int64_t feature = 0; feature < width; ++feature) run(i, feature);
-      }
-    });
+  template <typename Reducer>
+  static void join(const Reduce<Reducer>& args) {
+    for_each_feature(args.bundles(), args.pass.width,
+                     [&](int64_t bundle, int64_t feature) { args.merge_bundle(bundle, feature); });
+    for_each_feature(args.spans, args.pass.width,
+                     [&](int64_t span, int64_t feature) { args.join_cut_row(span, feature); });
   }
 
   template <typename T>
@@ -117,6 +100,23 @@ struct Engine {
     for (int64_t i = 0, count = entries.stray_count(); i < count; ++i) {
       std::fill_n(out + entries.id(entries.stray(i)) * width, width, static_cast<T>(0.0F));
     }
+  }
+
+ private:
+  template <typename Message>
+  static void plan(Pass& pass) {
+    const int64_t row_bytes = pass.width * int64_t{sizeof(typename Message::Element)};
+    pass.entries.span_length = std::clamp(tuning::kCpuSpanBytes / row_bytes,
+                                          tuning::kCpuShortestSpan, tuning::kCpuLongestSpan);
+  }
+
+  template <typename Run>
+  static void for_each_feature(int64_t count, int64_t width, const Run& run) {
+    parallel_for(count, ceil_div(tuning::kCpuJoinGrain, width), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        for (int64_t feature = 0; feature < width; ++feature) run(i, feature);
+      }
+    });
   }
 };
 

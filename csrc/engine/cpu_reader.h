@@ -41,12 +41,17 @@ struct Reader {
         entries(pass.entries),
         shape{pass.width, pass.heads, static_cast<int>(pass.head_width)} {}
 
+  // With what the kind fixes as constants.
+  template <Rows Kind>
+  [[nodiscard]] Shape shape_as() const {
+    if (Kind == Rows::kOneFeature) return {1, 1, 1};
+    return Kind == Rows::kOneHead ? Shape{shape.head_width, 1, shape.head_width} : shape;
+  }
+
   // Calls visit(entry) on each head of each of these entries of a row.
   template <Rows Kind, typename Visit>
   void for_each(int64_t row, const Range& piece, const Visit& visit) const {
-    const Shape own = Kind == Rows::kOneFeature ? Shape{1, 1, 1}
-                      : Kind == Rows::kOneHead  ? Shape{shape.head_width, 1, shape.head_width}
-                                                : shape;
+    const Shape own = shape_as<Kind>();
     for (int64_t position = piece.begin; position < piece.end; ++position) {
       if constexpr (Kind != Rows::kOneFeature) prefetch(row, position + tuning::kCpuAhead);
       Entry<T> entry{own, row, entries.source(position), entries.id(position)};

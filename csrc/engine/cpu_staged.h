@@ -11,20 +11,35 @@
 
 namespace torch_ext::ops::cpu {
 
-// Loops keep a copy, which stores cannot alias.
-template <typename Message>
-struct StagedEntries {
-  using T = typename Message::Element;
+// Loops keep a copy of these two, which stores cannot alias.
 
-  Message message;
+struct StagedSources {
   const Entries* given;
   uint32_t source_count;
-  int width;
   // The position of the first.
   int64_t first;
   // Unchecked, and with kCpuStripAhead more after the last.
   const uint32_t* sources;
-  const T* weights;
+
+  // Where they are not in that form already, `copy` receives them. One out of range stays so.
+  StagedSources(const Entries& entries, const Span& span, std::unique_ptr<uint32_t[]>& copy)
+      : given(&entries),
+        source_count(static_cast<uint32_t>(entries.source_count)),
+        first(span.begin.entry) {
+    const IndexArray all = entries.sources;
+    const int64_t count = std::max<int64_t>(span.end.entry - first, 0);
+    const int64_t room = count + tuning::kCpuStripAhead;
+    if (!all.is_int64 && entries.source_count <= INT32_MAX &&
+        first + room <= entries.offsets.entries) {
+      sources = static_cast<const uint32_t*>(all.data) + first;
+      return;
+    }
+    copy = std::make_unique_for_overwrite<uint32_t[]>(room);
+    for (int64_t i = 0; i < count; ++i)
+      copy[i] = static_cast<uint32_t>(std::min<uint64_t>(all[first + i], UINT32_MAX));
+    std::fill_n(&copy[count], tuning::kCpuStripAhead, 0);
+    sources = copy.get();
+  }
 
   void check(int64_t position) const {
     if (sources[position - first] >= source_count) [[unlikely]] {
@@ -41,6 +56,15 @@ struct StagedEntries {
     if (largest < source_count) return;
     for (int64_t position = first; position < span.end.entry; ++position) check(position);
   }
+};
+
+template <typename Message>
+struct StagedEntries : StagedSources {
+  using T = typename Message::Element;
+
+  Message message;
+  int width;
+  const T* weights;
 
   // Takes in a checked entry's N features from `feature` on, and prefetches some of a later one's.
   template <int Prefetched, typename Reducer, int N>
@@ -89,32 +113,12 @@ class Stage {
   Stage(const Reader<Message>& reader, const Span& span)
       : first_(span.begin.entry),
         count_(std::max<int64_t>(span.end.entry - first_, 0)),
-        entries_{.message = reader.message,
-                 .given = &reader.entries,
-                 .source_count = static_cast<uint32_t>(reader.entries.source_count),
-                 .width = reader.shape.head_width,
-                 .first = first_,
-                 .sources = stage_sources(reader.entries),
-                 .weights = stage_weights(reader.message, reader.entries)} {}
+        entries_{StagedSources(reader.entries, span, sources_), reader.message,
+                 reader.shape.head_width, stage_weights(reader.message, reader.entries)} {}
 
   [[nodiscard]] const StagedEntries<Message>& entries() const { return entries_; }
 
  private:
-  // A source that is out of range stays so.
-  const uint32_t* stage_sources(const Entries& entries) {
-    const IndexArray all = entries.sources;
-    const int64_t room = count_ + tuning::kCpuStripAhead;
-    if (!all.is_int64 && entries.source_count <= INT32_MAX &&
-        first_ + room <= entries.offsets.entries) {
-      return static_cast<const uint32_t*>(all.data) + first_;
-    }
-    sources_ = std::make_unique_for_overwrite<uint32_t[]>(room);
-    for (int64_t i = 0; i < count_; ++i)
-      sources_[i] = static_cast<uint32_t>(std::min<uint64_t>(all[first_ + i], UINT32_MAX));
-    std::fill_n(&sources_[count_], tuning::kCpuStripAhead, 0);
-    return sources_.get();
-  }
-
   const T* stage_weights(const Message& message, const Entries& entries) {
     const auto stage = [&](const auto& weight_at) {
       weights_ = std::make_unique_for_overwrite<T[]>(count_);

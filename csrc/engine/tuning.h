@@ -63,6 +63,8 @@ inline constexpr int64_t kCpuLinesAhead   =       8;  //   of a row; the hardwar
 inline constexpr int     kCpuStripBytes   =     256;  //   of sums: half of AVX2's registers
 inline constexpr int     kCpuStripAhead   =      16;  //   as kCpuAhead, for that shorter loop
 inline constexpr int64_t kCpuCachedCells  = 1 << 18;  //   of an operand that needs no prefetches
+inline constexpr int64_t kCpuTileScores   = 1 << 14;  // * in a span of a softmax
+inline constexpr int64_t kCpuWidestTile   =     128;  // * past it, spans would cut most rows
 
 // clang-format on
 

@@ -1,5 +1,6 @@
 """The segment ops and CSR's spmm, sddmm and softmax, beyond what the op table covers."""
 
+import itertools
 from functools import partial
 from math import inf, nan
 
@@ -63,6 +64,30 @@ def test_a_softmax_of_any_rows_and_heads(lengths, heads, strays, masked, dtype, 
     scores[: strays[0]] = scores[int(indptr[-1]) :] = nan
     found = torch_ext.segment_softmax(scores.to(device), indptr.to(device))
     assert_close(found, references.segment_softmax(scores, indptr))
+
+
+@pytest.mark.parametrize("heads", [1, 3, 7, 8, 9, 20, 127, 128, 129])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_score_that_is_not_finite_spoils_only_its_own_row_and_head(heads, is_shuffled):
+    # A CPU takes 8 numbers at a time, which may reach into the next entries and rows.
+    indptr = offsets([*range(40), 9000, 0, 0, *[1] * 200, 130, 127]) + 2
+    count = int(indptr[-1]) + 3
+    scores = torch.randn(count, heads)
+    for special in [nan, inf, -inf]:
+        scores[torch.randint(count, (60,)), torch.randint(heads, (60,))] = special
+    ids = torch.randperm(count) if is_shuffled else torch.arange(count)
+    found = torch_ext.segment_softmax(scores, indptr, edge_ids=ids if is_shuffled else None)
+    assert_close(found[ids], references.segment_softmax(scores[ids], indptr))
+
+
+@pytest.mark.parametrize("heads", [1, 12, 128])
+def test_a_softmax_names_a_bad_offset_among_many(heads):
+    scores = torch.randn(9000, heads)
+    for place, bad in itertools.product([1, 450, 899], [-1, 0, 9000, 2**40]):
+        indptr = offsets([5, *[10] * 899]) + 1
+        indptr[place] = bad
+        with pytest.raises(IndexError, match=f"indptr gives row ({place - 1}|{place}) "):
+            torch_ext.segment_softmax(scores, indptr)
 
 
 @settings(max_examples=60)
@@ -129,12 +154,15 @@ def test_a_feature_has_the_same_bits_in_a_narrow_row_as_in_a_head(reduce, cols, 
 @pytest.mark.parametrize("bad", [-1, 30, 2**32 + 3])
 @pytest.mark.parametrize("width", [1, 3, 16, 17])
 @pytest.mark.parametrize("entry", [0, 7777, 8999])
-def test_spmm_names_a_bad_column_among_many(entry, width, bad, index_dtype):
+def test_spmm_and_sddmm_name_a_bad_column_among_many(entry, width, bad, index_dtype):
     bad = min(bad, torch.iinfo(index_dtype).max)
     indices = torch.randint(30, (9000,), dtype=index_dtype)
     indices[entry] = bad
+    pattern, x = (offsets([90] * 100), indices, None), torch.ones(30, width)
     with pytest.raises(IndexError, match=f"entry {entry} refers to row {bad} "):
-        torch.ops.torch_ext.csr_spmm(offsets([90] * 100), indices, None, torch.ones(30, width))
+        torch.ops.torch_ext.csr_spmm(*pattern, x)
+    with pytest.raises(IndexError, match=f"entry {entry} refers to row {bad} "):
+        torch.ops.torch_ext.csr_sddmm(*pattern, torch.ones(100, width), x)
 
 
 @pytest.mark.parametrize("width", [1, 7, 1433])

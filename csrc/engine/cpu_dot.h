@@ -1,0 +1,48 @@
+// One span of the dot pass on a CPU. Its pass has sources.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/simd.h"
+#include "engine/cpu_staged.h"
+
+namespace torch_ext::ops::cpu {
+
+// Not inlined, so that its short loops have the registers to themselves.
+template <Rows Kind, typename Message, typename T>
+[[gnu::noinline]] void dot_rows(const Reader<Message>& reader, const StagedSources& staged,
+                                const Span& span, T* out) {
+  with_wide_vectors([&reader, staged, span, out] {
+    const Message message = reader.message;
+    const Entries entries = reader.entries;
+    const Shape shape = reader.template shape_as<Kind>();
+    for (int64_t row = span.begin.row; row <= span.end.row && row < entries.offsets.rows; ++row) {
+      const Range piece = piece_of(entries.offsets.of(row), span);
+      for (int64_t position = piece.begin; position < piece.end; ++position) {
+        const uint32_t* source = staged.sources + (position - staged.first);
+        message.load(Entry<T, true>{shape, row, source[tuning::kCpuAhead], position});
+        for (Entry<T> entry{shape, row, *source, entries.id(position)}; entry.head < shape.heads;
+             ++entry.head) {
+          const auto terms = message.terms(entry, message.load(entry), message.load_row(entry));
+          out[entry.cell()] = static_cast<T>(sum_of<Accumulator<T>>(shape.head_width, terms));
+        }
+      }
+    }
+  });
+}
+
+template <typename Message, typename T>
+void dot_span(const Message& message, const Pass& pass, int64_t index, T* out) {
+  static_assert(tuning::kCpuAhead <= tuning::kCpuStripAhead);
+  const Reader<Message> reader(message, pass);
+  const Span span = find_span(pass.entries, index);
+  std::unique_ptr<uint32_t[]> copy;
+  const StagedSources staged(pass.entries, span, copy);
+  staged.check(span);
+  if (pass.width == 1) return dot_rows<Rows::kOneFeature>(reader, staged, span, out);
+  if (pass.heads == 1) return dot_rows<Rows::kOneHead>(reader, staged, span, out);
+  dot_rows<Rows::kAny>(reader, staged, span, out);
+}
+
+}  // namespace torch_ext::ops::cpu
