@@ -29,7 +29,7 @@ class Setting:
 
     def targets(self, on_gpu: dict[str, float], on_cpu: float = 1.0) -> dict[str, float]:
         if not self.on_gpu:
-            return {"eager": on_cpu}
+            return {"fastest": on_cpu}
         return {peer: ratio for peer, ratio in on_gpu.items() if self.compile or peer != "compiled"}
 
     def torch_peers(self, function: Callable[..., Any], *args: Any) -> dict[str, Run]:

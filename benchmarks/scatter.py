@@ -55,7 +55,7 @@ def timed_case(
         ours,
         peers,
         lambda result: bool(torch.dist(result, expected) <= 1e-4 * expected.norm()),
-        targets=targets if setting.on_gpu else {},
+        targets=setting.targets(targets),
         clock=partial(wall_time, device=setting.device),
     )
 
