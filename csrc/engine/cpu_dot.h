@@ -10,12 +10,13 @@
 namespace torch_ext::ops::cpu {
 
 // Not inlined, so that its short loops have the registers to themselves.
-template <Rows Kind, typename Message, typename T>
+template <Rows Kind, bool MayHaveIds = true, typename Message, typename T>
 [[gnu::noinline]] void dot_rows(const Reader<Message>& reader, const StagedSources& staged,
                                 const Span& span, T* out) {
   with_wide_vectors([&reader, staged, span, out] {
     const Message message = reader.message;
-    const Entries entries = reader.entries;
+    Entries entries = reader.entries;
+    if (!MayHaveIds) entries.ids = {};
     const Shape shape = reader.template shape_as<Kind>();
     for (int64_t row = span.begin.row; row <= span.end.row && row < entries.offsets.rows; ++row) {
       const Range piece = piece_of(entries.offsets.of(row), span);
@@ -41,6 +42,9 @@ void dot_span(const Message& message, const Pass& pass, int64_t index, T* out) {
   const StagedSources staged(pass.entries, span, copy);
   staged.check(span);
   if (pass.width == 1) return dot_rows<Rows::kOneFeature>(reader, staged, span, out);
+  // On narrow rows, asking each entry for its id costs a tenth.
+  if (pass.heads == 1 && pass.entries.ids.data == nullptr)
+    return dot_rows<Rows::kOneHead, false>(reader, staged, span, out);
   if (pass.heads == 1) return dot_rows<Rows::kOneHead>(reader, staged, span, out);
   dot_rows<Rows::kAny>(reader, staged, span, out);
 }
