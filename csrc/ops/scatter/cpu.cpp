@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/huge_pages.h"
 #include "ops/scatter/cpu_atomic.h"
 
 namespace torch_ext::ops::cpu {
@@ -23,6 +24,7 @@ void copy_rows(const RowCopy& job) {
 }
 
 void find_extremes(const GroupedExtreme& job, const Pass& pass, Workspace& workspace) {
+  prefer_huge_pages(job.positions, pass.entries.offsets.rows * pass.width);
   Engine{workspace}.run(job, pass);
 }
 

@@ -1,26 +1,9 @@
-#include <sys/mman.h>
-
-#include <memory>
-
+#include "core/huge_pages.h"
 #include "ops/spatial/cpu_cell_list.h"
 #include "ops/spatial/cpu_fps.h"
 #include "ops/spatial/cpu_search.h"
 
 namespace torch_ext::ops::cpu {
-namespace {
-
-// A large result is in fresh memory, where faults on small pages cost as much as the search. The
-// advice lasts as long as the mapping, which malloc may reuse. The system is free to refuse it.
-template <typename T>
-void prefer_huge_pages(T* array, int64_t count) {
-  constexpr size_t kPageBytes = size_t{2} << 20;
-  void* first = array;
-  size_t bytes = count * sizeof(T);
-  if (std::align(kPageBytes, kPageBytes, first, bytes) == nullptr) return;
-  madvise(first, bytes - bytes % kPageBytes, MADV_HUGEPAGE);
-}
-
-}  // namespace
 
 void count_pairs(CellList& list, Workspace& workspace) {
   const Steps steps{workspace};
