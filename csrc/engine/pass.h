@@ -7,7 +7,8 @@
 //   dot(pass, message, out)               out[id, head] = the sum of the entry's terms in the head
 //
 // The last two write 0 for an entry in no row. A message (messages.h) says what an entry's terms
-// are, and a reducer (reducers.h) what to make of them. All tensors are contiguous.
+// are, and a reducer (reducers.h) what to make of them. All tensors are contiguous. The pass
+// of a dot has sources.
 //
 // For the work on rows alone that goes with a pass, for_each_head(pass, step) calls
 // step(row * heads + head, head, lanes). The lanes share out the head's features: they offer

@@ -56,7 +56,13 @@ TERMS = {
 @pytest.mark.parametrize("width", [1, 2, 3, 4])
 def test_the_same_bits_on_any_threads(terms, width, by_steps):
     # A sum rounds in another way from 1,025 entries on, and the last count is shared among threads.
-    for count, size in [(1024, 40), (1025, 40), (2000, 5000), (200_001 // width, 300)]:
+    for count, size in [
+        (1024, 40),
+        (1025, 40),
+        (2000, 500),
+        (2000, 50_000),
+        (200_001 // width, 300),
+    ]:
         src, index = TERMS[terms](torch.randn(count, width)), torch.randint(size, (count,))
         for kind in KINDS:
             expected = by_steps(kind, src, index, size)

@@ -22,7 +22,8 @@ class AtomicSteps {
     SumInParts<T, Width>(sums, parts_).run();
   }
 
-  // Each fold clears the cells that it writes.
+  // Each fold clears the cells that it writes. A step runs on all terms or on all cells, so the
+  // stages' own counts are not read.
   void run(const Clear& /*clear*/, const auto&... stages) const { (run_step(stages.step), ...); }
 
  private:

@@ -63,6 +63,8 @@ void for_each_batch(int64_t begin, int64_t end, const auto& visit) {
 void for_each_cell(int64_t cells, const auto& visit) {
   parallel_for(cells, kStreamingGrain, [&](int64_t begin, int64_t end) {
     with_wide_vectors([=] {
+    // Otherwise so short a loop is half as slow again where it happens to cross a cache line.
+#pragma GCC unroll 4
       for (int64_t cell = begin; cell < end; ++cell) visit(cell);
     });
   });
@@ -79,8 +81,11 @@ class Parts {
         // A part's cells are cleared and merged, which takes a few terms for each to repay.
         count_(std::clamp<int64_t>(entries * width / (2 * std::max(kStreamingGrain, cells)), 1,
                                    thread_count())),
-        spare_(count_ > 1 ? workspace.take<Word64>((count_ - 1) * cells) : nullptr) {}
+        stride_(ceil_div(cells, kWordsPerLine) * kWordsPerLine),
+        in_place_(count_ == 1 || cells >= kStreamingGrain ? 1 : 0),
+        scratch_(count_ > 1 ? workspace.take<Word64>((count_ - in_place_) * stride_) : nullptr) {}
 
+  [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] int64_t entries() const { return entries_; }
   [[nodiscard]] int64_t cells() const { return cells_; }
 
@@ -88,7 +93,8 @@ class Parts {
   template <typename Word>
   void fold(Word* cells, const auto merge, const auto& take) const {
     const auto cells_of = [&](int64_t part) {
-      return part == 0 ? cells : reinterpret_cast<Word*>(spare_ + (part - 1) * cells_);
+      return part < in_place_ ? cells
+                              : reinterpret_cast<Word*>(scratch_ + (part - in_place_) * stride_);
     };
     parallel_for(count_, 1, [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) {
@@ -98,12 +104,16 @@ class Parts {
     });
     if (count_ == 1) return;
     parallel_for(cells_, ceil_div(kStreamingGrain, count_), [&](int64_t begin, int64_t end) {
-      for (int64_t part = 1; part < count_; ++part)
-        std::transform(cells + begin, cells + end, cells_of(part) + begin, cells + begin, merge);
+      const Word* so_far = cells_of(0);
+      for (int64_t part = 1; part < count_; ++part, so_far = cells)
+        std::transform(so_far + begin, so_far + end, cells_of(part) + begin, cells + begin, merge);
     });
   }
 
  private:
+  // No two threads write to one cache line, however few the cells are.
+  static constexpr int64_t kWordsPerLine = Workspace::kAlignment / sizeof(Word64);
+
   // A part starts with a whole batch.
   [[nodiscard]] int64_t first_entry(int64_t part) const {
     return std::min(ceil_div(entries_, kBatchEntries) * part / count_ * kBatchEntries, entries_);
@@ -112,7 +122,10 @@ class Parts {
   int64_t entries_;
   int64_t cells_;
   int64_t count_;
-  Word64* spare_;
+  int64_t stride_;
+  // 1 if the first part writes the result's own cells. A few would share a line with other arrays.
+  int64_t in_place_;
+  Word64* scratch_;
 };
 
 }  // namespace torch_ext::ops::cpu

@@ -9,9 +9,34 @@
 #include <mutex>
 #include <vector>
 
+#include "engine/tuning.h"
 #include "ops/scatter/cpu_parts.h"
 
 namespace torch_ext::ops::cpu {
+
+template <typename T>
+void find_top(const FixedSum::Sums<T>& sums, int64_t elements) {
+  const FixedSum::FindTop<T> step{sums, elements};
+  std::mutex mutex;
+  *sums.top = 0;
+  parallel_for(elements, 2 * kStreamingGrain, [&](int64_t begin, int64_t end) {
+    const uint32_t largest = with_wide_vectors([=] {
+      uint32_t top = 0;
+      for (int64_t i = begin; i < end; ++i) top = greater(top, step.finite_exponent_of(i));
+      return top;
+    });
+    const std::scoped_lock lock(mutex);
+    raise_to(sums.top, largest);
+  });
+}
+
+// Writes what is the result of a cell without other terms.
+template <typename T>
+void finish_large(const FixedSum::Sums<T>& sums, int64_t cells) {
+  for_each_cell(cells, [sums, top = *sums.top](int64_t cell) {
+    sums.out[cell] = static_cast<T>(static_cast<float>(sums.unfixed(sums.large_terms[cell], top)));
+  });
+}
 
 template <typename T, int Width>
 class SumInParts {
@@ -23,12 +48,12 @@ class SumInParts {
       : sums_(sums), parts_(parts), marks_(ceil_div(parts.entries() * Width, kMarksPerWord)) {}
 
   void run() {
-    find_top();
+    find_top(sums_, parts_.entries() * Width);
     add_large();
     const int64_t others = count_marks();
-    if (others < parts_.entries() / 4 || sums_.term_bits > kMostRoundedBits) {
-      finish_large();
-      if (others > 0) finish_marked();
+    if (are_few(others) || sums_.term_bits > kMostRoundedBits) {
+      finish_large(sums_, parts_.cells());
+      if (others > 0) finish_marked(others);
     } else {
       find_peaks();
       add_others();
@@ -56,21 +81,6 @@ class SumInParts {
         };
         batch.for_each(sums.targets, take, own);
       });
-    });
-  }
-
-  void find_top() const {
-    const FixedSum::FindTop<T> step{sums_, parts_.entries() * Width};
-    std::mutex mutex;
-    *sums_.top = 0;
-    parallel_for(step.elements, 2 * kStreamingGrain, [&](int64_t begin, int64_t end) {
-      const uint32_t largest = with_wide_vectors([=] {
-        uint32_t top = 0;
-        for (int64_t i = begin; i < end; ++i) top = greater(top, step.finite_exponent_of(i));
-        return top;
-      });
-      const std::scoped_lock lock(mutex);
-      raise_to(sums_.top, largest);
     });
   }
 
@@ -118,23 +128,26 @@ class SumInParts {
     });
   }
 
-  // Writes what is the result of a cell without other terms.
-  void finish_large() const {
-    for_each_cell(parts_.cells(), [sums = sums_, top = *sums_.top](int64_t cell) {
-      sums.out[cell] =
-          static_cast<T>(static_cast<float>(sums.unfixed(sums.large_terms[cell], top)));
-    });
+  // Whether visiting them on one thread is quicker than two passes on all. Both give the same bits.
+  // The costs are relative to that of an entry, an element or a cell in those passes.
+  [[nodiscard]] bool are_few(int64_t others) const {
+    const int64_t cost_of_visit = parts_.cells() <= tuning::kCpuCachedCells ? 3 : 9;
+    return others * cost_of_visit <
+           parts_.entries() * (1 + Width) / parts_.count() + parts_.cells();
   }
 
-  // It never touches the second word and the peak of the other cells.
-  void finish_marked() const {
-    for_each_marked(
-        [sums = sums_](const Term& term) { sums.words[term.cell] = sums.peaks[term.cell] = 0; });
+  // Where the marked terms are fewer than the cells, only their own cells are touched.
+  void finish_marked(int64_t count) const {
+    const auto for_their_cells = [&](const auto visit) {
+      if (count >= parts_.cells()) return for_each_cell(parts_.cells(), visit);
+      for_each_marked([visit](const Term& term) { visit(term.cell); });
+    };
+    for_their_cells([sums = sums_](int64_t cell) { sums.words[cell] = sums.peaks[cell] = 0; });
     for_each_marked([peaks = sums_.peaks](const Term& term) {
       peaks[term.cell] = greater(peaks[term.cell], FixedSum::exponent_of(term.value));
     });
     for_each_marked(FixedSum::AddOthers<T>{sums_});
-    for_each_marked([finish = FixedSum::Finish<T>{sums_}](const Term& term) { finish(term.cell); });
+    for_their_cells(FixedSum::Finish<T>{sums_});
   }
 
   // add_large() has checked their targets.

@@ -33,6 +33,7 @@ class SoftmaxTile {
         beside_(values_ + count_ + kStrip) {
     std::fill_n(values_ + count_, kStrip, 0);
     for_each_stretch(range, entries_.sources, [&](int64_t entry, int64_t count) {
+      if (entries_.sources.data != nullptr) prefetch(scores, entry + tuning::kCpuAhead);
       std::copy_n(scores + entries_.source(entry) * width_, count, values_ + place_of(entry));
     });
   }
@@ -75,6 +76,13 @@ class SoftmaxTile {
 
  private:
   [[nodiscard]] int64_t place_of(int64_t entry) const { return (entry - range_.begin) * width_; }
+
+  void prefetch(const T* scores, int64_t entry) const {
+    // It has not been checked yet.
+    const uint64_t later = entries_.sources[std::min(entry, range_.end - 1)];
+    const auto source = static_cast<int64_t>(lesser<uint64_t>(later, entries_.source_count));
+    Entry<T, true>{{width_, 1, 0}, 0, source, 0}.of_source(scores);
+  }
 
   // Calls visit(first entry, count of numbers) on those that are contiguous under this order.
   void for_each_stretch(const Range& range, const IndexArray& order, const auto& visit) const {
@@ -158,7 +166,8 @@ class TiledSoftmax {
     for (int64_t row = span.begin.row; row <= span.end.row; ++row) {
       Cell* cut = row == cut_row ? cuts_.opening(index) : nullptr;
       if (row == span.end.row) cut = cuts_.tail(index);
-      visit(piece_of(row < offsets.rows ? offsets.of(row) : Range{}, span), cut);
+      const Range piece = piece_of(row < offsets.rows ? offsets.of(row) : Range{}, span);
+      if (piece.size() > 0 || cut != nullptr) visit(piece, cut);
     }
   }
 
