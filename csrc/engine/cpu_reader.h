@@ -75,7 +75,6 @@ struct Reader {
     }
   }
 
- private:
   // Memory that is read in order needs no help.
   void prefetch(int64_t row, int64_t position) const {
     if (entries.sources.data == nullptr || position >= entries.offsets.entries) return;

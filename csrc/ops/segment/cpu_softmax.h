@@ -32,8 +32,9 @@ class SoftmaxTile {
         values_(memory_.get()),
         beside_(values_ + count_ + kStrip) {
     std::fill_n(values_ + count_, kStrip, 0);
+    const Reader<Source<T>> reader({scores}, pass);
     for_each_stretch(range, entries_.sources, [&](int64_t entry, int64_t count) {
-      if (entries_.sources.data != nullptr) prefetch(scores, entry + tuning::kCpuAhead);
+      reader.prefetch(/*row=*/0, entry + tuning::kCpuAhead);
       std::copy_n(scores + entries_.source(entry) * width_, count, values_ + place_of(entry));
     });
   }
@@ -76,13 +77,6 @@ class SoftmaxTile {
 
  private:
   [[nodiscard]] int64_t place_of(int64_t entry) const { return (entry - range_.begin) * width_; }
-
-  void prefetch(const T* scores, int64_t entry) const {
-    // It has not been checked yet.
-    const uint64_t later = entries_.sources[std::min(entry, range_.end - 1)];
-    const auto source = static_cast<int64_t>(lesser<uint64_t>(later, entries_.source_count));
-    Entry<T, true>{{width_, 1, 0}, 0, source, 0}.of_source(scores);
-  }
 
   // Calls visit(first entry, count of numbers) on those that are contiguous under this order.
   void for_each_stretch(const Range& range, const IndexArray& order, const auto& visit) const {
@@ -139,7 +133,7 @@ class TiledSoftmax {
     for_each_piece(index, span, [&](const Range& piece, Cell* cut) {
       tile.spread(piece, [&](int64_t feature) {
         // It may pass over a NaN, which spoils the sum.
-        const auto larger = [](Float a, Float b) { return a > b ? a : b; };
+        const auto larger = [](Float a, Float b) { return greater(a, b); };
         const Strip maxima = tile.fold(piece, feature, kLowest<Float>, larger);
         if (cut != nullptr) keep(maxima, feature, &State::max, cut);
         return maxima;
