@@ -8,6 +8,12 @@
 
 namespace torch_ext::ops {
 
+// Whether `count` consecutive elements make up whole aligned packs.
+template <typename T>
+bool fills_packs(const T* data, int64_t count) {
+  return elements_until_aligned(data) == 0 && count % kPackSize<T> == 0;
+}
+
 // Division by a fixed positive number. GPUs have no divide instruction, so a dividend below 2^31
 // takes a multiply and a shift (Granlund and Montgomery, 1994).
 class Divisor {
@@ -72,8 +78,7 @@ class Layout {
   // Whether the elements at `data`, in order, make up whole aligned packs.
   template <typename T>
   [[nodiscard]] bool is_in_packs(const T* data) const {
-    bool whole = elements_until_aligned(data) == 0 && dims_[0].stride == 1 &&
-                 dims_[0].size.value() % kPackSize<T> == 0;
+    bool whole = dims_[0].stride == 1 && fills_packs(data, dims_[0].size.value());
     for (int dim = 1; dim < rank_; ++dim) whole &= dims_[dim].stride % kPackSize<T> == 0;
     return whole;
   }

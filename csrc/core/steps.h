@@ -2,17 +2,11 @@
 // for the CPU, so that an algorithm of several steps is written once.
 #pragma once
 
+#include "core/run_loops.h"
 #include "core/scan.h"
 #include "core/workspace.h"
-#include "torch_ext/kernel/grid_stride.h"
-#include "torch_ext/launch/launch.h"
 
 namespace torch_ext::ops {
-
-template <typename Step>
-__global__ void each_kernel(int64_t count, TORCH_EXT_GRID_CONSTANT const Step step) {
-  for (const int64_t i : grid_stride(count)) step(i);
-}
 
 struct Steps {
   Workspace& workspace;
@@ -20,7 +14,7 @@ struct Steps {
 
   template <typename Step>
   void each(int64_t count, const Step& step) const {
-    launch(each_kernel<Step>, Vectorized(count), stream, count, step);
+    run_loops(stream, Loop{count, step});
   }
 
   // An inclusive prefix sum, in place.

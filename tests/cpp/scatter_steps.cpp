@@ -1,5 +1,4 @@
 // The steps that a GPU takes for a narrow scatter of float32, one element after another.
-#include <algorithm>
 #include <vector>
 
 #include "ops/scatter/kernel.h"
@@ -18,10 +17,8 @@ class Memory final : public Workspace {
 struct InTurn {
   static void run(const auto&... stages) { (take(stages), ...); }
 
-  static void take(const Clear& stage) { std::fill_n(stage.words, stage.count, 0); }
-
   template <typename Step>
-  static void take(const OnIndices<Step>& stage) {
+  static void take(const Loop<Step>& stage) {
     for (int64_t i = 0; i < stage.count; ++i) stage.step(i);
   }
 

@@ -83,8 +83,7 @@ struct ReadWords : RowReads {
 template <typename Word>
 void read_in(const RowReads& reads, StreamHandle stream) {
   const ReadWords<Word> step{reads};
-  const int64_t threads = reads.count * step.threads_per_row();
-  launch(each_kernel<ReadWords<Word>>, Vectorized(threads), stream, threads, step);
+  run_loops(stream, Loop{reads.count * step.threads_per_row(), step});
 }
 
 }  // namespace
@@ -102,9 +101,7 @@ void launch_relabel(const Relabelling& job, Workspace& workspace, StreamHandle s
 }
 
 void launch_walks(const Walks& walks, StreamHandle stream) {
-  const auto run = [&]<typename Step>(const Step& step) {
-    launch(each_kernel<Step>, Vectorized(walks.count), stream, walks.count, step);
-  };
+  const auto run = [&](const auto& step) { run_loops(stream, Loop{walks.count, step}); };
   walks.entries == nullptr ? run(Walk<false>{walks}) : run(Walk<true>{walks});
 }
 

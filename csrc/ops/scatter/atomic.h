@@ -50,6 +50,12 @@ TORCH_EXT_HOST_DEVICE inline double power_of_two(int exponent) {
   return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
 }
 
+struct ClearWord {
+  Word64* words;
+
+  TORCH_EXT_HOST_DEVICE void operator()(int64_t i) const { words[i] = 0; }
+};
+
 // An element of src, and where it goes.
 struct Term {
   int64_t element;

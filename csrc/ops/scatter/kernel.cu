@@ -1,15 +1,9 @@
 #include "ops/scatter/kernel.h"
 
-#include "core/loops.h"
+#include "core/run_loops.h"
 
 namespace torch_ext::ops {
 namespace {
-
-struct ClearWord {
-  Word64* words;
-
-  __device__ void operator()(int64_t i) const { words[i] = 0; }
-};
 
 template <typename Step>
 struct TakeTerms : OnTerms<Step> {
@@ -51,11 +45,9 @@ struct TakeTerms : OnTerms<Step> {
   }
 };
 
-Loop<ClearWord> loop_of(const Clear& stage) { return {stage.count, {stage.words}}; }
-
 template <typename Step>
-Loop<Step> loop_of(const OnIndices<Step>& stage) {
-  return {stage.count, stage.step};
+Loop<Step> loop_of(const Loop<Step>& stage) {
+  return stage;
 }
 
 template <typename Step>
@@ -98,7 +90,7 @@ void copy_rows(const RowCopy& job, StreamHandle stream) {
   const int64_t width = job.row_bytes / Bytes;
   const CopyWord<Bytes> step{static_cast<const Word*>(job.src), job.targets, Divisor(width),
                              static_cast<Word*>(job.out)};
-  run_loops(stream, Loop<CopyWord<Bytes>>{job.count * width, step});
+  run_loops(stream, Loop{job.count * width, step});
 }
 
 }  // namespace

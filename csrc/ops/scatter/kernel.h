@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/launcher.h"
+#include "core/loop.h"
 #include "core/workspace.h"
 #include "engine/messages.h"
 #include "engine/partial.h"
@@ -13,19 +14,7 @@ namespace torch_ext::ops {
 // Past this many features, sorting the index costs less than an atomic for each.
 inline constexpr int64_t kWidestForAtomics = 4;
 
-// What a device runs, one after another.
-
-struct Clear {
-  Word64* words;
-  int64_t count;
-};
-
-template <typename Step>
-struct OnIndices {
-  int64_t count;
-  Step step;
-};
-
+// A stage is a Loop, or this one over the terms, which each device reads in its own way.
 template <typename Step>
 struct OnTerms {
   int64_t elements;
@@ -63,12 +52,9 @@ struct AtomicScatter {
     const int64_t word_count = results * (kind == Kind::kSum ? 2 : 1);
     const int64_t room = word_count + (is_extreme ? 0 : results / 2 + 1);
     auto* words = is_extreme ? reinterpret_cast<Word64*>(positions) : workspace.take<Word64>(room);
-    const Clear clear{words, room};
+    const Loop clear{room, ClearWord{words}};
     const auto on_terms = [&]<typename Step>(const Step& step) {
       return OnTerms<Step>{elements, step};
-    };
-    const auto on_cells = [&]<typename Step>(const Step& step) {
-      return OnIndices<Step>{results, step};
     };
     const Cells<T> cells{
         static_cast<const T*>(src), targets, Divisor(width),
@@ -80,9 +66,9 @@ struct AtomicScatter {
         device.sum(sums);
       } else {
         const FixedSum::FindTop<T> find_top{sums, elements};
-        device.run(clear, OnIndices<FixedSum::FindTop<T>>{find_top.steps(), find_top},
+        device.run(clear, Loop{find_top.steps(), find_top},
                    on_terms(FixedSum::AddLarge<T>{sums}), on_terms(FixedSum::AddOthers<T>{sums}),
-                   on_cells(FixedSum::Finish<T>{sums}));
+                   Loop{results, FixedSum::Finish<T>{sums}});
       }
     } else if (kind == Kind::kSoftmax) {
       device.run(clear, on_terms(FixedSoftmax::FindPeaks<T>{cells}),
@@ -91,7 +77,7 @@ struct AtomicScatter {
     } else {
       const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
       device.run(clear, on_terms(PackedExtreme::Compare<T>{cells, sign}),
-                 on_cells(PackedExtreme::Finish<T>{cells, sign, count}));
+                 Loop{results, PackedExtreme::Finish<T>{cells, sign, count}});
     }
   }
 };

@@ -251,7 +251,7 @@ void launch_tree(const SearchArgs& args, const SearchPlan& plan, void* scratch,
 template <typename Key>
 bool suits_scan(const SearchArgs& args) {
   const auto is_in_packs = [](const void* rows, int64_t length) {
-    return reinterpret_cast<uintptr_t>(rows) % kPackBytes == 0 && length % kPackSize<Key> == 0;
+    return fills_packs(static_cast<const Key*>(rows), length);
   };
   return args.length > 0 && args.length <= kScannedRow && args.sorter.data == nullptr &&
          args.value_dtype == args.key_dtype && is_in_packs(args.keys, args.length) &&

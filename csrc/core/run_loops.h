@@ -7,20 +7,15 @@
 #include <algorithm>
 
 #include "core/early_launch.h"
+#include "core/loop.h"
 #include "torch_ext/kernel/grid_stride.h"
 
 namespace torch_ext::ops {
 
-// Calls step(i) on each i below `count`.
 template <typename Step>
-struct Loop {
-  int64_t count;
-  Step step;
-
-  __device__ void run() const {
-    for (const int64_t i : grid_stride(count)) step(i);
-  }
-};
+__device__ void run_loop(const Loop<Step>& loop) {
+  for (const int64_t i : grid_stride(loop.count)) loop.step(i);
+}
 
 // Up to this count, a launch costs the host more than a loop costs the GPU.
 inline constexpr int64_t kShortLoop = 1 << 17;
@@ -29,13 +24,13 @@ inline constexpr int kLoopsBlock = 512;
 template <typename Step>
 __global__ void loop_kernel(TORCH_EXT_GRID_CONSTANT const Loop<Step> loop) {
   wait_for_previous_kernel();
-  loop.run();
+  run_loop(loop);
 }
 
 template <typename First, typename... Later>
 __device__ void run_in_turn(const First& first, const Later&... later) {
-  first.run();
-  ((cooperative_groups::this_grid().sync(), later.run()), ...);
+  run_loop(first);
+  ((cooperative_groups::this_grid().sync(), run_loop(later)), ...);
 }
 
 template <typename... Loops>
