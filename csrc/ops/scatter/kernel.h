@@ -94,8 +94,8 @@ struct ExtremeWithPosition : Winner<T> {
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(typename Winner<T>::State best, Place place) const {
     const bool is_empty = best.id == kNoEntry;
-    positions[place.row * width + place.feature] = is_empty ? count : best.id;
-    return static_cast<T>(is_empty ? 0 : this->sign * best.term);
+    positions[place.row * width + place.feature] = pick<int64_t>(is_empty, count, best.id);
+    return static_cast<T>(pick<Accumulator<T>>(is_empty, 0, this->sign * best.term));
   }
 };
 
