@@ -5,6 +5,8 @@
 // entries. A row inside the span is read once. The parts of cut rows are read again after the join.
 #pragma once
 
+#include <algorithm>
+
 #include "engine/gpu.h"
 
 namespace torch_ext::ops {
@@ -22,7 +24,9 @@ struct NarrowSoftmax {
   static constexpr int kBlock = 256;
   static constexpr int kBlocksPerSm = 3;
   // SMs differ in speed. With several waves of blocks, the faster ones take more.
-  static constexpr int kWaves = 4;
+  static constexpr int kMostWaves = 4;
+  // Spans that a block keeps in spite of that, since it begins with a search.
+  static constexpr int kLeastShare = 2;
   // Odd, so that the threads' runs start in different banks.
   static constexpr int kRunLength = sizeof(T) == 8 ? 13 : 25;
 
@@ -255,17 +259,20 @@ class SpanSoftmax {
   int runs_;
 };
 
-// A block takes `share` consecutive spans, and so searches only for the first.
+// A block takes `share` consecutive spans, and so searches only for the first. The `longer` blocks
+// that start first take one more.
 template <typename T>
 __global__ void __launch_bounds__(NarrowSoftmax<T>::kBlock, NarrowSoftmax<T>::kBlocksPerSm)
-    span_softmax_kernel(TORCH_EXT_GRID_CONSTANT const NarrowSoftmax<T> job, int64_t share) {
+    span_softmax_kernel(TORCH_EXT_GRID_CONSTANT const NarrowSoftmax<T> job, int64_t share,
+                        int64_t longer) {
   __shared__ typename SpanSoftmax<T>::Shared shared;
   let_next_kernel_start();
   const Entries& entries = job.cuts.pass.entries;
   const SpanSoftmax<T> softmax(job, shared);
-  const int64_t first = blockIdx.x * share;
+  const auto first_of = [&](int64_t block) { return block * share + lesser(block, longer); };
+  const int64_t first = first_of(blockIdx.x);
   Cursor begin = cursor_together(entries, first * entries.span_length);
-  for (int64_t span = first; span < lesser(first + share, job.cuts.spans); ++span) {
+  for (int64_t span = first; span < first_of(blockIdx.x + 1); ++span) {
     begin = softmax.run(span, begin);
   }
 }
@@ -325,10 +332,9 @@ void narrow_softmax(Pass pass, const T* scores, T* out, const GpuEngine& engine)
   const auto kernel = span_softmax_kernel<T>;
   LaunchConfig config =
       Vectorized(spans * Job::kBlock).block_range(Job::kBlock, Job::kBlock).resident().plan(kernel);
-  config.grid *= Job::kWaves;
-  const int64_t share = ceil_div(spans, detail::under_debug_cap(config).grid);
-  config.grid = ceil_div(spans, share);
-  launch(kernel, config, engine.stream, job, share);
+  config.grid *= std::clamp<int64_t>(spans / (Job::kLeastShare * config.grid), 1, Job::kMostWaves);
+  config = detail::under_debug_cap(config);
+  launch(kernel, config, engine.stream, job, spans / config.grid, spans % config.grid);
   engine.join(job.cuts);
   const int slice_bits = index_bits(lesser<int64_t>(resident_warps() / spans, 8));
   launch_early(cut_softmax_kernel<T>,
