@@ -5,6 +5,9 @@
 
 namespace torch_ext::ops {
 
+// Up to this count, a launch costs the host more than a loop costs a GPU.
+inline constexpr int64_t kShortLoop = 1 << 19;
+
 // Calls step(i) on each i below `count`, in any order.
 template <typename Step>
 struct Loop {

@@ -17,8 +17,6 @@ __device__ void run_loop(const Loop<Step>& loop) {
   for (const int64_t i : grid_stride(loop.count)) loop.step(i);
 }
 
-// Up to this count, a launch costs the host more than a loop costs the GPU.
-inline constexpr int64_t kShortLoop = 1 << 17;
 inline constexpr int kLoopsBlock = 512;
 
 template <typename Step>

@@ -11,13 +11,18 @@ from torch_ext import reuse_graphs
 from torch_ext.scatter import gather, scatter_sum
 
 
+def messages(count, device):
+    """In float64, which is grouped however few they are."""
+    return torch.randn(count, 8, dtype=torch.double, device=device)
+
+
 @pytest.fixture
 def problem(device):
-    return torch.randn(50, 8, device=device), torch.randint(5, (2, 50), device=device)
+    return messages(50, device), torch.randint(5, (2, 50), device=device)
 
 
 def groupings(*indices, size=5):
-    src = torch.ones(len(indices[0]), 8, device=indices[0].device)
+    src = messages(len(indices[0]), indices[0].device)
     run = ops_called(lambda: [scatter_sum(src, index, 0, dim_size=size) for index in indices])
     return run.count("_group_index")
 
@@ -75,12 +80,12 @@ def test_what_inference_grouped_can_be_trained_on(problem):
             scatter_sum(src, edges[0], 0, dim_size=5)
         x = src[:5].clone().requires_grad_()
         gather(x, edges[0]).sum().backward()
-    assert_same(x.grad[:, 0], edges[0].bincount(minlength=5).float())
+    assert_same(x.grad[:, 0], edges[0].bincount(minlength=5).double())
 
 
 @pytest.mark.gpu
 def test_each_cuda_graph_captures_a_grouping_of_its_own():
-    src, index = torch.ones(50, 8).cuda(), torch.randint(5, (50,)).cuda()
+    src, index = torch.ones(50, 8).double().cuda(), torch.randint(5, (50,)).cuda()
     graphs = [torch.cuda.CUDAGraph() for _ in range(2)]
     with reuse_graphs():
         for graph in graphs:

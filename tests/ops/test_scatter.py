@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 from math import inf, nan
 
 import pytest
@@ -253,10 +254,12 @@ def test_narrow_rows_name_a_bad_index_among_many(name, entry, bad):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["scatter_sum", "scatter_max", "scatter_softmax"])
-@pytest.mark.parametrize(("count", "is_one_launch"), [(100_001, True), (400_001, False)])
-def test_narrow_rows_give_the_same_bits_in_one_launch_and_in_a_graph(name, count, is_one_launch):
-    function, size = first_output(name), 3000
-    index, src = torch.randint(size, (count,), device="cuda"), torch.zeros(count, device="cuda")
+@pytest.mark.parametrize(
+    ("shape", "is_one_launch"), [((100_001,), True), ((600_001,), False), ((9001, 40), True)]
+)
+def test_atomics_give_the_same_bits_in_one_launch_and_in_a_graph(name, shape, is_one_launch):
+    function, size = partial(first_output(name), dim=0), 3000
+    index, src = torch.randint(size, shape[:1], device="cuda"), torch.zeros(shape, device="cuda")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         function(src, index, dim_size=size)
         torch.cuda.synchronize()
@@ -269,7 +272,46 @@ def test_narrow_rows_give_the_same_bits_in_one_launch_and_in_a_graph(name, count
         src.normal_().mul_(10.0 ** (turn % 5 - 3)).pow_(3)
         graph.replay()
         assert_same(result, function(src, index, dim_size=size))
-        assert_close(result, function(src.cpu(), index.cpu(), dim_size=size))
+        assert_close(result, function(src.cpu().double(), index.cpu(), dim_size=size).float())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=name_of)
+@pytest.mark.parametrize(
+    ("count", "size", "is_small"),
+    [
+        (8192, 2730, True),
+        (8193, 2730, False),
+        (8192, 2731, False),
+        (2048, 1, True),
+        (2049, 1, False),
+    ],
+)
+def test_wide_rows_on_either_side_of_a_gpus_limits_for_atomics(
+    count, size, is_small, dtype, device
+):
+    src = torch.randint(-1, 2, (count, 64), device=device).to(dtype)
+    index = torch.randint(size, (count,), device=device)
+    for name in ["scatter_sum", "scatter_max", "scatter_softmax"]:
+        function = partial(getattr(scatter, name), index=index, dim=0, dim_size=size)
+        values, *positions = outputs(function(src.double()))
+        assert_close(outputs(function(src)), (values.to(dtype), *positions))
+        is_grouped = "_group_index" in ops_called(partial(function, src))
+        assert is_grouped == (src.is_cpu or not is_small)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [3, 8])
+def test_compiling_for_any_size_keeps_the_bits(width, device, compile_afresh):
+    def function(src, index):
+        sums = scatter.scatter_sum(src, index, 0, dim_size=50)
+        return scatter.gather(sums, index), scatter.scatter_softmax(src, index, 0, 50)
+
+    compiled = compile_afresh(function, backend="aot_eager", dynamic=True)
+    for count in [900, 70_000]:
+        src = torch.randn(count, width, device=device, requires_grad=True)
+        index, weights = torch.randint(50, (count,), device=device), torch.randn_like(src)
+        results = [form(src, index) for form in (compiled, function)]
+        assert_same(*((*pair, *torch.autograd.grad(pair[0], src, weights)) for pair in results))
 
 
 def first_output(name):

@@ -24,7 +24,9 @@ class AtomicSteps {
 
   // Each fold clears the cells that it writes. A step runs on all terms or on all cells, so the
   // stages' own counts are not read.
-  void run(const Loop<ClearWord>& /*clear*/, const auto&... stages) const { (run_step(stages.step), ...); }
+  void run(const Loop<ClearWord>& /*clear*/, const auto&... stages) const {
+    (run_step(stages.step), ...);
+  }
 
  private:
   template <typename T>

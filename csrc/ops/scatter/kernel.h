@@ -14,6 +14,16 @@ namespace torch_ext::ops {
 // Past this many features, sorting the index costs less than an atomic for each.
 inline constexpr int64_t kWidestForAtomics = 4;
 
+// On a GPU, wider rows take atomics too if all the loops are short, and so share one launch.
+inline bool is_small_for_atomics(int64_t count, int64_t groups, int64_t width) {
+  constexpr int64_t kMostWordsPerCell = 3;
+  // The atomics on one cell take turns.
+  constexpr int64_t kLongestMeanGroup = 2048;
+  const int64_t most_rows = kShortLoop / width;
+  return count <= most_rows && groups <= most_rows / kMostWordsPerCell &&
+         count <= groups * kLongestMeanGroup;
+}
+
 // A stage is a Loop, or this one over the terms, which each device reads in its own way.
 template <typename Step>
 struct OnTerms {
@@ -66,8 +76,8 @@ struct AtomicScatter {
         device.sum(sums);
       } else {
         const FixedSum::FindTop<T> find_top{sums, elements};
-        device.run(clear, Loop{find_top.steps(), find_top},
-                   on_terms(FixedSum::AddLarge<T>{sums}), on_terms(FixedSum::AddOthers<T>{sums}),
+        device.run(clear, Loop{find_top.steps(), find_top}, on_terms(FixedSum::AddLarge<T>{sums}),
+                   on_terms(FixedSum::AddOthers<T>{sums}),
                    Loop{results, FixedSum::Finish<T>{sums}});
       }
     } else if (kind == Kind::kSoftmax) {

@@ -17,13 +17,15 @@ namespace torch_ext::ops {
 
 using at::Tensor;
 
-bool is_for_atomics(const Tensor& src) {
-  c10::SymInt width = 1;
-  for (const c10::SymInt& size : src.sym_sizes().slice(1)) width *= size;
-  // A traced width is taken for a wide one, and a traced count is left to the real call.
-  return src.scalar_type() != at::kDouble &&
-         width.maybe_as_int().value_or(INT64_MAX) <= kWidestForAtomics &&
-         src.sym_size(0).maybe_as_int().value_or(0) < INT32_MAX;
+bool is_for_atomics(const Tensor& rows, const Tensor& index, const c10::SymInt& size) {
+  c10::SymInt any_width = 1;
+  for (const c10::SymInt& extent : rows.sym_sizes().slice(1)) any_width *= extent;
+  const auto width = any_width.maybe_as_int();
+  const auto count = index.sym_size(0).maybe_as_int();
+  const auto groups = size.maybe_as_int();
+  if (rows.scalar_type() == at::kDouble || !width) return false;
+  if (*width <= kWidestForAtomics) return count.value_or(0) < INT32_MAX;
+  return !rows.is_cpu() && count && groups && is_small_for_atomics(*count, *groups, *width);
 }
 
 namespace {
@@ -46,7 +48,7 @@ void check_index(const OpChecks& check, const Tensor& src, const Tensor& index,
   check.row_count("indptr", groups.indptr, size + 1, "offsets");
 }
 
-// A call on real tensors, which takes the groups that it has, or atomics, or makes the groups.
+// A call on real tensors, which takes atomics, or the groups that it has, or makes the groups.
 struct Scatter {
   const OpChecks check;
   const Tensor& src;
@@ -62,8 +64,10 @@ struct Scatter {
   }
 
   [[nodiscard]] bool has_no_work() const { return src.is_meta() || row_width(src) == 0; }
+  // Traced code may have made groups for sizes that it did not know. They do not change the bits.
   [[nodiscard]] bool takes_atomics() const {
-    return !given.indptr.defined() && is_for_atomics(src);
+    const bool ascends = given.indptr.defined() && !given.ids.defined();
+    return !ascends && is_for_atomics(src, index, size);
   }
   [[nodiscard]] Pattern groups() const {
     return given.indptr.defined() ? given : call_group_index(index, size);

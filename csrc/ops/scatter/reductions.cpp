@@ -31,7 +31,7 @@ const Pattern& Reductions::groups() {
 }
 
 Pattern Reductions::groups_for(const Tensor& rows) {
-  return !ascends_ && is_for_atomics(rows) ? Pattern{} : groups();
+  return !ascends_ && is_for_atomics(rows, index_, size_) ? Pattern{} : groups();
 }
 
 // Integer atomics commute, so torch's own give the same bits on every run.

@@ -8,8 +8,8 @@
 
 namespace torch_ext::ops {
 
-// Whether these rows are scattered without groups.
-bool is_for_atomics(const at::Tensor& src);
+// Whether rows of this kind are scattered without groups. If their sizes are traced, it guesses.
+bool is_for_atomics(const at::Tensor& rows, const at::Tensor& index, const c10::SymInt& size);
 
 at::Tensor call_scatter_sum(const at::Tensor& src, const at::Tensor& index, const c10::SymInt& size,
                             const Pattern& groups = {});
