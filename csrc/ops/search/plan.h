@@ -113,9 +113,9 @@ inline bool repays_presorting(const SearchArgs& args, const SearchMachine& machi
 // Still longer runs then pay, so level 1 serves as level 0. Only 8-byte keys have a fan-out small
 // enough for that.
 inline SearchPlan plan_once_presorted(SearchPlan plan, int key_bytes) {
-  constexpr int64_t kMostRunBytes = 4096;
+  constexpr int64_t kLongestRun = 1024;
   const int bits = fan_out_bits(key_bytes);
-  if (plan.depth < 2 || (int64_t{plan.run_size} << bits) * key_bytes > kMostRunBytes) return plan;
+  if (plan.depth < 2 || int64_t{plan.run_size} << bits > kLongestRun) return plan;
   plan.run_size <<= bits;
   plan.runs >>= bits;
   plan.close_runs >>= bits;
@@ -151,10 +151,10 @@ inline SearchPlan plan_search(const SearchArgs& args, const SearchMachine& machi
     return plan_tree(args, slots, 1 << fan_out_bits(key_bytes), false);
   }
   // Presorted queries find their runs in the cache, where another round of aiming costs little.
-  constexpr int64_t kPresortedRunBytes = 1024;
+  constexpr int64_t kPresortedRun = 256;
   const bool presorts = repays_presorting(args, machine);
-  const int64_t run_size = std::max(long_run_size(args, slots, machine.aims),
-                                    presorts ? kPresortedRunBytes / key_bytes : 0);
+  const int64_t run_size =
+      std::max(long_run_size(args, slots, machine.aims), presorts ? kPresortedRun : 0);
   SearchPlan plan = plan_tree(args, slots, run_size, machine.aims);
   plan.presorts = presorts;
   return plan;
