@@ -1,4 +1,4 @@
-// The steps that a GPU takes for a narrow scatter of float32, one element after another.
+// The steps that a GPU takes for a scatter of float32 by atomics, one element after another.
 #include <vector>
 
 #include "ops/scatter/kernel.h"

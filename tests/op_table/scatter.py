@@ -7,8 +7,10 @@ from inputs import FLOATS, Call
 from op_table.graph import small
 from op_table.row import Op
 
-# Two for atomics, and the rest for groups.
-FEATURES = [(), (2, 2), (0,), (7,), (2, 4), (136,)]
+# On a CPU, the first two take atomics and the rest are grouped.
+FEATURES = [(), (2, 2), (0,), (7,), (2, 4)]
+# A result of this shape is too large for atomics on a GPU too.
+MANY_GROUPS, WIDE = 1300, 136
 
 
 def long_index():
@@ -24,14 +26,16 @@ def samples(*options, with_groups=True):
     index, size = long_index()
     for features in FEATURES:
         yield Call(small((len(index), *features)), index, size, *options)
+    yield Call(small((len(index), WIDE)), index, MANY_GROUPS, *options)
     for dtype in FLOATS:
         for features in [(3,), (2, 8)]:
             yield Call(small((60, *features), dtype), index[:60].int(), size, *options)
     for count, size in [(0, 0), (0, 3), (1, 1)]:
         yield Call(small((count, 2)), torch.zeros(count, dtype=torch.long), size, *options)
     if with_groups:
-        groups = references.group_index(index[:50], 11)
-        yield Call(small((50, 2)), index[:50], 11, *options, *groups)
+        for width, size in [(2, 11), (WIDE, MANY_GROUPS)]:
+            groups = references.group_index(index[:50], size)
+            yield Call(small((50, width)), index[:50], size, *options, *groups)
 
 
 def bad(*options):

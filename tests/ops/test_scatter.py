@@ -170,7 +170,21 @@ def test_means_of_a_batch_of_ranges(t, mode):
     assert_close(src.grad, t([[1, 1 / 3, 1 / 3, 1 / 3], [0.5] * 4]))
 
 
-@pytest.mark.parametrize("width", [1, 8])
+# By atomics; by atomics on a GPU alone; and grouped on both devices.
+EACH_WAY = [1, 8, 100_000]
+
+
+@pytest.mark.parametrize("width", EACH_WAY)
+@pytest.mark.parametrize("name", ["scatter_min", "scatter_max"])
+def test_an_extreme_of_zero_has_the_sign_of_its_winner(name, width, t):
+    loser = 1.0 if name == "scatter_min" else -1.0
+    src = t([loser, 0.0, loser, -0.0, 0.0, -0.0, -0.0, 0.0])[:, None].expand(-1, width)
+    values, positions = getattr(scatter, name)(src, t([0, 0, 1, 1, 2, 2, 3, 3]), 0, dim_size=5)
+    assert positions[:, -1].tolist() == [1, 3, 4, 6, 8]
+    assert_same(1 / values, t([inf, -inf, inf, -inf, inf])[:, None].expand_as(values))
+
+
+@pytest.mark.parametrize("width", EACH_WAY)
 def test_numbers_that_are_not_finite_tiny_or_huge(width, t):
     groups = [[inf, 1], [-inf, 1], [inf, -inf], [nan, inf], [3e38, 3e38], [1e-44, 1e-44]]
     groups += [[-inf, -inf], [1e30, -1e30], [-0.0, 0.0]]
@@ -369,11 +383,12 @@ def test_gather_is_index_select(dim, dtype, t, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", REDUCTIONS + STATISTICS)
-def test_with_a_size_nothing_waits_for_the_gpu(name, syncs_raise):
+@pytest.mark.parametrize("size", [4, 200_000], ids=["atomics", "grouped"])
+def test_with_a_size_nothing_waits_for_the_gpu(name, size, syncs_raise):
     src, index = torch.rand(9, 8).cuda().requires_grad_(), torch.randint(4, (9, 8)).cuda()
     for ids in [index, index[:, 0]]:
         with syncs_raise():
-            result = first_output(f"scatter_{name}")(src, ids, 0, dim_size=4)
+            result = first_output(f"scatter_{name}")(src, ids, 0, dim_size=size)
             (gradient,) = torch.autograd.grad(result.sum(), src)
         assert gradient.isfinite().all()
 

@@ -191,7 +191,8 @@ def keys_to_presort_for():
     gpu = torch.cuda.get_device_properties()
     if gpu.shared_memory_per_block_optin <= 2**16:
         pytest.skip("this GPU has too little shared memory to presort")
-    return max(gpu.L2_cache_size // 4, 2**23) + 5
+    # Past 2**24, a tree of 8-byte keys is deep enough to get its second plan.
+    return max(gpu.L2_cache_size // 4, 2**24) + 1029
 
 
 @pytest.mark.gpu

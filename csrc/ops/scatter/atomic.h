@@ -1,5 +1,5 @@
-// Scatters of narrow rows without a sort. Integer atomics commute, so the bits are the same on
-// every run: a maximum is taken of ordered words, and a sum in 64-bit fixed point.
+// Scatters without a sort. Integer atomics commute, so the bits are the same on every run: a
+// maximum is taken of ordered words, and a sum in 64-bit fixed point.
 //
 // A step is called on a Term for each element of `src`, or on each cell of the result.
 #pragma once
@@ -239,27 +239,30 @@ template <typename Step>
 concept SkipsTerms = requires(Step step) { step.skips(0.0F); };
 
 // The value goes above the entry in one word, and of equal values the first entry is the greatest.
+// The lowest bit is the value's own sign, which tells the two zeros apart.
 struct PackedExtreme {
   template <typename T>
   struct Compare : Cells<T> {
     float sign;
 
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
-      raise_to(this->words + term.cell,
-               Word64{ordered(sign * term.value)} << 32 | ~static_cast<uint32_t>(term.entry));
+      const uint32_t low =
+          ~static_cast<uint32_t>(term.entry) << 1 | bit_cast<uint32_t>(term.value) >> 31;
+      raise_to(this->words + term.cell, Word64{ordered(sign * term.value)} << 32 | low);
     }
   };
 
   // The words are the memory of the positions, which replace them.
   template <typename T>
   struct Finish : Cells<T> {
-    float sign;
     int64_t count;
 
     TORCH_EXT_HOST_DEVICE void operator()(int64_t cell) const {
       const Word64 word = this->words[cell];
-      this->out[cell] = static_cast<T>(word == 0 ? 0 : sign * from_ordered(word >> 32));
-      this->words[cell] = word == 0 ? count : ~static_cast<uint32_t>(word);
+      const auto low = static_cast<uint32_t>(word);
+      const float value = std::copysign(from_ordered(word >> 32), bit_cast<float>(low << 31));
+      this->out[cell] = static_cast<T>(pick(word == 0, 0.0F, value));
+      this->words[cell] = word == 0 ? count : ~low >> 1;
     }
   };
 };

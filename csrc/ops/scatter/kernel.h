@@ -87,7 +87,7 @@ struct AtomicScatter {
     } else {
       const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
       device.run(clear, on_terms(PackedExtreme::Compare<T>{cells, sign}),
-                 Loop{results, PackedExtreme::Finish<T>{cells, sign, count}});
+                 Loop{results, PackedExtreme::Finish<T>{cells, count}});
     }
   }
 };

@@ -64,7 +64,7 @@ struct Scatter {
   }
 
   [[nodiscard]] bool has_no_work() const { return src.is_meta() || row_width(src) == 0; }
-  // Traced code may have made groups for sizes that it did not know. They do not change the bits.
+  // Traced code may bring needless groups. They are ignored, so the bits are an eager call's.
   [[nodiscard]] bool takes_atomics() const {
     const bool ascends = given.indptr.defined() && !given.ids.defined();
     return !ascends && is_for_atomics(src, index, size);

@@ -25,7 +25,7 @@ struct NarrowSoftmax {
   static constexpr int kBlocksPerSm = 3;
   // SMs differ in speed. With several waves of blocks, the faster ones take more.
   static constexpr int kMostWaves = 4;
-  // Spans that a block keeps in spite of that, since it begins with a search.
+  // But a block begins with a search, so no wave is added that leaves it fewer spans than this.
   static constexpr int kLeastShare = 2;
   // Odd, so that the threads' runs start in different banks.
   static constexpr int kRunLength = sizeof(T) == 8 ? 13 : 25;
