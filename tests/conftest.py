@@ -41,6 +41,11 @@ def device(request):
 
 
 @pytest.fixture
+def t(device):
+    return lambda values, dtype=None: torch.tensor(values, dtype=dtype, device=device)
+
+
+@pytest.fixture
 def compile_afresh():
     """torch.compile with fullgraph=True, and nothing remembered from other tests."""
     torch.compiler.reset()

@@ -151,6 +151,10 @@ def outputs(result):
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
+def first_output(function):
+    return lambda *args, **options: outputs(function(*args, **options))[0]
+
+
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
 

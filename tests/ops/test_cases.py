@@ -9,11 +9,6 @@ from inputs import largest_allocation
 import torch_ext
 
 
-@pytest.fixture
-def t(device):
-    return lambda values, dtype=None: torch.tensor(values, dtype=dtype, device=device)
-
-
 def test_nan_sorts_last(t, mode):
     found = mode(torch_ext.lower_bound)(t([2, 5, nan, nan]), t([3, 7, inf, nan]))
     assert found.tolist() == [1, 2, 2, 2]

@@ -24,11 +24,6 @@ LAYERS = ["GCNConv", "SAGEConv", "GATConv"]
 
 
 @pytest.fixture
-def t(device):
-    return lambda values, dtype=None: torch.tensor(values, dtype=dtype, device=device)
-
-
-@pytest.fixture
 def edge_index_mode(mode, request):
     if request.node.callspec.params["mode"] == "compiled" and torch.__version__ < "2.12":
         pytest.skip("torch 2.11 cannot compile any function of an EdgeIndex")
