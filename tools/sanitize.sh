@@ -17,7 +17,7 @@ case "${1:-}" in
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0 \
       LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
       python -m pytest -q --capture=sys -m "not gpu and not slow" \
-      tests/contract/test_{fuzz,transforms}.py tests/graph/test_csr.py tests/ops/test_{graph_ops,lookup,scatter,scatter_paths}.py
+      tests/contract/test_{fuzz,transforms}.py tests/graph/test_csr.py tests/ops/test_{cpu_vectors,graph_ops,lookup,scatter,scatter_paths}.py
     ;;
   gpu)
     # A device assert would end the process at the first bad value.

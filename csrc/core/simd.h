@@ -2,12 +2,30 @@
 // them asks for a second copy, used where the processor has AVX2.
 #pragma once
 
+#include <concepts>
+
 namespace torch_ext::ops::cpu {
 
+// A loop that takes an argument is told which copy it is.
+struct AnyVectors {};
+struct Avx2 : AnyVectors {};
+
+template <typename Vectors, typename Loop>
+auto run_with(Loop& loop) {
+  if constexpr (std::invocable<Loop&>) {
+    return loop();
+  } else {
+    return loop(Vectors{});
+  }
+}
+
 #ifdef __x86_64__
+// Every processor with AVX2 has F16C.
+#define TORCH_EXT_AVX2 [[gnu::target("avx2,f16c")]]
+
 template <typename Loop>
-__attribute__((target("avx2"), flatten)) auto with_avx2(Loop loop) {
-  return loop();
+TORCH_EXT_AVX2 [[gnu::flatten]] auto with_avx2(Loop loop) {
+  return run_with<Avx2>(loop);
 }
 #endif
 
@@ -16,7 +34,7 @@ auto with_wide_vectors(Loop loop) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return with_avx2(loop);
 #endif
-  return loop();
+  return run_with<AnyVectors>(loop);
 }
 
 }  // namespace torch_ext::ops::cpu

@@ -6,14 +6,34 @@
 
 #include "core/simd.h"
 #include "engine/cpu_staged.h"
+#include "engine/cpu_widen.h"
 
 namespace torch_ext::ops::cpu {
+
+// N features of an entry's head from `first` on, as a message sees them.
+template <typename T, int N, typename Vectors>
+struct EntryPart {
+  const Entry<T>& whole;
+  int first;
+
+  auto of_row(const auto* x) const { return widen<N>(Vectors{}, whole.of_row(x) + first); }
+  auto of_source(const auto* x) const { return widen<N>(Vectors{}, whole.of_source(x) + first); }
+  [[nodiscard]] uint32_t id() const { return whole.id(); }
+};
+
+template <typename Vectors, typename T>
+Accumulator<T> dot_head(const auto& message, const Entry<T>& entry) {
+  return sum_in_parts<Accumulator<T>>(entry.shape.head_width, [&]<int N>(int first, Count<N>) {
+    const EntryPart<T, N, Vectors> part{entry, first};
+    return message.terms(part, message.load(part), message.load_row(part));
+  });
+}
 
 // Not inlined, so that its short loops have the registers to themselves.
 template <Rows Kind, bool MayHaveIds = true, typename Message, typename T>
 [[gnu::noinline]] void dot_rows(const Reader<Message>& reader, const StagedSources& staged,
                                 const Span& span, T* out) {
-  with_wide_vectors([&reader, staged, span, out] {
+  with_wide_vectors([&reader, staged, span, out]<typename Vectors>(Vectors copy) {
     const Message message = reader.message;
     Entries entries = reader.entries;
     if (!MayHaveIds) entries.ids = {};
@@ -25,8 +45,7 @@ template <Rows Kind, bool MayHaveIds = true, typename Message, typename T>
         message.load(Entry<T, true>{shape, row, source[tuning::kCpuAhead], position});
         for (Entry<T> entry{shape, row, *source, entries.id(position)}; entry.head < shape.heads;
              ++entry.head) {
-          const auto terms = message.terms(entry, message.load(entry), message.load_row(entry));
-          out[entry.cell()] = static_cast<T>(sum_of<Accumulator<T>>(shape.head_width, terms));
+          narrow(copy, {dot_head<Vectors>(message, entry)}, out + entry.cell());
         }
       }
     }

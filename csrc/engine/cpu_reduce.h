@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "engine/cpu_finish.h"
 #include "engine/cpu_reader.h"
 #include "engine/cpu_strips.h"
 #include "engine/cuts.h"
@@ -145,7 +146,7 @@ void reduce_span(const Reduce<Reducer>& args, const Message& message, int64_t in
     } else {
       folder.fold(reader, reducer, row, piece_of(range, span), cells);
     }
-    if (is_whole) finish_row(reducer, row, range.size(), tail, width, args.out);
+    if (is_whole) finish_row(AnyVectors{}, reducer, row, range.size(), tail, width, args.out);
   }
 }
 

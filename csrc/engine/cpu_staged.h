@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <numeric>
 
 #include "engine/cpu_reader.h"
 #include "engine/partial.h"
@@ -18,7 +20,8 @@ struct StagedSources {
   uint32_t source_count;
   // The position of the first.
   int64_t first;
-  // Unchecked, and with kCpuStripAhead more after the last.
+  // Unchecked, and with kCpuStripAhead more after the last. In a pass without sources they count
+  // from the first entry, since its position may not fit.
   const uint32_t* sources;
 
   // Where they are not in that form already, `copy` receives them. One out of range stays so.
@@ -29,14 +32,19 @@ struct StagedSources {
     const IndexArray all = entries.sources;
     const int64_t count = std::max<int64_t>(span.end.entry - first, 0);
     const int64_t room = count + tuning::kCpuStripAhead;
-    if (!all.is_int64 && entries.source_count <= INT32_MAX &&
+    if (all.data != nullptr && !all.is_int64 && entries.source_count <= INT32_MAX &&
         first + room <= entries.offsets.entries) {
       sources = static_cast<const uint32_t*>(all.data) + first;
       return;
     }
     copy = std::make_unique_for_overwrite<uint32_t[]>(room);
-    for (int64_t i = 0; i < count; ++i)
-      copy[i] = static_cast<uint32_t>(std::min<uint64_t>(all[first + i], UINT32_MAX));
+    if (all.data == nullptr) {
+      std::iota(&copy[0], &copy[count], 0U);
+      source_count = UINT32_MAX;
+    } else {
+      for (int64_t i = 0; i < count; ++i)
+        copy[i] = static_cast<uint32_t>(std::min<uint64_t>(all[first + i], UINT32_MAX));
+    }
     std::fill_n(&copy[count], tuning::kCpuStripAhead, 0);
     sources = copy.get();
   }
@@ -60,68 +68,32 @@ struct StagedSources {
 
 template <typename Message>
 struct StagedEntries : StagedSources {
-  using T = typename Message::Element;
-
   Message message;
   int width;
-  const T* weights;
-
-  // Takes in a checked entry's N features from `feature` on, and prefetches some of a later one's.
-  template <int Prefetched, typename Reducer, int N>
-  void add(const Reducer& reducer, int64_t position, int feature,
-           Partial<Reducer, N>& states) const {
-    const int64_t i = position - first;
-    const Strip<Prefetched> entry{&sources[i], weights[i], width, feature};
-    const auto terms = message.terms(entry, message.load(entry));
-    const auto add_feature = [&](int f) {
-      states.at[f] = Reducer::merge(states.at[f], reducer.lift(terms(f), kNoEntry));
-    };
-    // Never unrolled in full: GCC would do that first, and then not vectorise a maximum.
-    if constexpr (N > 8) {
-#pragma GCC unroll 8
-      for (int f = 0; f < N; ++f) add_feature(f);
-    } else {
-#pragma GCC unroll 1
-      for (int f = 0; f < N; ++f) add_feature(f);
-    }
-  }
-
- private:
-  // An entry as a lean message sees it.
-  template <int Prefetched>
-  struct Strip {
-    const uint32_t* source;
-    T own_weight;
-    int64_t width;
-    int feature;
-
-    const T* of_source(const T* x) const {
-      const T* later = x + feature + source[tuning::kCpuStripAhead] * width;
-      for (int f = 0; f < Prefetched; f += kCacheLine / sizeof(T)) __builtin_prefetch(later + f);
-      return x + feature + *source * width;
-    }
-    [[nodiscard]] T weight() const { return own_weight; }
-  };
+  const Accumulator<typename Message::Element>* weights;
 };
 
 // Copies what is not in that form already. The reader must outlive it.
 template <typename Message>
 class Stage {
   using T = typename Message::Element;
+  using Weight = Accumulator<T>;
 
  public:
   Stage(const Reader<Message>& reader, const Span& span)
       : first_(span.begin.entry),
         count_(std::max<int64_t>(span.end.entry - first_, 0)),
         entries_{StagedSources(reader.entries, span, sources_), reader.message,
-                 reader.shape.head_width, stage_weights(reader.message, reader.entries)} {}
+                 reader.shape.head_width, stage_weights(reader.message, reader.entries)} {
+    if (reader.entries.sources.data == nullptr) entries_.message.x += first_ * entries_.width;
+  }
 
   [[nodiscard]] const StagedEntries<Message>& entries() const { return entries_; }
 
  private:
-  const T* stage_weights(const Message& message, const Entries& entries) {
+  const Weight* stage_weights(const Message& message, const Entries& entries) {
     const auto stage = [&](const auto& weight_at) {
-      weights_ = std::make_unique_for_overwrite<T[]>(count_);
+      weights_ = std::make_unique_for_overwrite<Weight[]>(count_);
       for (int64_t i = 0; i < count_; ++i) weights_[i] = weight_at(first_ + i);
       return weights_.get();
     };
@@ -130,16 +102,21 @@ class Stage {
         return message.weights_of(Pack<int64_t, 1>{entries.source(position)}).at[0];
       });
     } else {
-      if (message.weights == nullptr) return stage([](int64_t /*position*/) { return T{1}; });
-      if (entries.ids.data == nullptr) return message.weights + first_;
-      return stage([&](int64_t position) { return message.weights[entries.id(position)]; });
+      if (message.weights == nullptr) return stage([](int64_t /*position*/) { return Weight{1}; });
+      if (entries.ids.data != nullptr)
+        return stage([&](int64_t position) { return message.weights[entries.id(position)]; });
+      if constexpr (std::same_as<T, Weight>) {
+        return message.weights + first_;
+      } else {
+        return stage([given = message.weights](int64_t position) { return given[position]; });
+      }
     }
   }
 
   int64_t first_;
   int64_t count_;
   std::unique_ptr<uint32_t[]> sources_;
-  std::unique_ptr<T[]> weights_;
+  std::unique_ptr<Weight[]> weights_;
   StagedEntries<Message> entries_;
 };
 

@@ -1,4 +1,5 @@
-// A weighted sum on a CPU, with the sums in registers: a strip of a row's features at a time.
+// A weighted reduction on a CPU, with the states in registers: a strip of a row's features at a
+// time.
 //
 // A row's fold() calls take(first feature, states) on strips that cover it. Two may overlap.
 #pragma once
@@ -7,17 +8,67 @@
 #include <concepts>
 #include <cstdint>
 #include <iterator>
+#include <utility>
 
 #include "core/simd.h"
+#include "engine/cpu_finish.h"
 #include "engine/cpu_staged.h"
+#include "engine/cpu_widen.h"
 #include "engine/cuts.h"
 
 namespace torch_ext::ops::cpu {
 
-// Half precision is bound by its conversions, and a larger State would not fit the registers.
+// A larger State would not fit the registers.
 template <typename Message, typename Reducer>
-concept FoldsInStrips = IsLean<Message> && std::floating_point<typename Message::Element> &&
-                        std::floating_point<typename Reducer::State>;
+concept FoldsInStrips = IsLean<Message> && std::floating_point<typename Reducer::State>;
+
+// Copy says which vectors the loop that has it was compiled for.
+template <typename Message, typename Copy>
+struct StripReader : StagedEntries<Message> {
+  using T = typename Message::Element;
+  using Vectors = Copy;
+
+  // The same, with features that count from this one.
+  [[nodiscard]] StripReader from(int feature) const {
+    StripReader later = *this;
+    later.message.x += feature;
+    return later;
+  }
+
+  // Asks for the first N features of a later entry.
+  template <int N>
+  void prefetch(int64_t position) const {
+    const T* later = this->message.x + start_of(position + tuning::kCpuStripAhead);
+    for (int f = 0; f < N; f += kCacheLine / sizeof(T)) __builtin_prefetch(later + f);
+  }
+
+  // Takes in a checked entry's N features from `feature` on.
+  template <typename Reducer, int N>
+  void add(const Reducer& reducer, int64_t position, int feature,
+           Partial<Reducer, N>& states) const {
+    const Part<N> entry{start_of(position) + feature, this->weights[position - this->first]};
+    const auto terms = this->message.terms(entry, this->message.load(entry));
+    // Never unrolled: GCC would do that first, and then not vectorise a maximum.
+#pragma GCC unroll 1
+    for (int f = 0; f < N; ++f)
+      states.at[f] = Reducer::merge(states.at[f], reducer.lift(terms(f), kNoEntry));
+  }
+
+ private:
+  // N features of an entry, as a lean message sees them.
+  template <int N>
+  struct Part {
+    int64_t start;
+    Accumulator<T> own_weight;
+
+    auto of_source(const T* x) const { return widen<N>(Vectors{}, x + start); }
+    [[nodiscard]] Accumulator<T> weight() const { return own_weight; }
+  };
+
+  [[nodiscard]] int64_t start_of(int64_t position) const {
+    return this->sources[position - this->first] * int64_t{this->width};
+  }
+};
 
 // Its first Low and last High features are all of them, and share one loop over the entries.
 template <int Low, int High, bool Prefetches = true>
@@ -33,8 +84,9 @@ struct NarrowRow {
     auto high = Partial<Reducer, std::max(High, 1)>::identity();
     for (int64_t i = piece.begin; i < piece.end; ++i) {
       entries.check(i);
-      entries.template add<Prefetches ? 1 : 0>(reducer, i, 0, low);
-      if (High > 0) entries.template add<0>(reducer, i, entries.width - High, high);
+      if (Prefetches) entries.template prefetch<1>(i);
+      entries.add(reducer, i, 0, low);
+      if (High > 0) entries.add(reducer, i, entries.width - High, high);
     }
     take(0, low);
     if (High > 0) take(entries.width - High, high);
@@ -44,7 +96,6 @@ struct NarrowRow {
 // Few strips of up to N features, each with its own loop over the entries.
 template <int N>
 struct WideRow {
-  static constexpr int kShortestStrip = 8;
   static constexpr bool kChecksInFold = false;
   static constexpr int kWidth = 0;
 
@@ -52,31 +103,31 @@ struct WideRow {
   static void fold(const auto& entries, const Reducer& reducer, const Range& piece,
                    const auto& take, int feature = 0) {
     const int width = entries.width;
-    for (; width >= N && width - feature > (N > kShortestStrip ? N / 2 : 0); feature += N) {
+    for (; width >= N && width - feature > (N > kVector ? N / 2 : 0); feature += N) {
       const int first = std::min(feature, width - N);
-      auto states = Partial<Reducer, N>::identity();
-      for (int64_t i = piece.begin; i < piece.end; ++i)
-        entries.template add<N>(reducer, i, first, states);
-      take(first, states);
+      fold_strip(entries, reducer, piece, take, first, std::make_index_sequence<N / kVector>());
     }
-    if constexpr (N > kShortestStrip) WideRow<N / 2>::fold(entries, reducer, piece, take, feature);
+    if constexpr (N > kVector) WideRow<N / 2>::fold(entries, reducer, piece, take, feature);
+  }
+
+  // A variable for each part. An array of them would be cleared and read through memory.
+  template <typename Reducer, size_t... Parts>
+  static void fold_strip(const auto& entries, const Reducer& reducer, const Range& piece,
+                         const auto& take, int first, std::index_sequence<Parts...> /*parts*/) {
+    [&](auto... states) {
+      for (int64_t i = piece.begin; i < piece.end; ++i) {
+        const auto strip = entries.from(first);
+        strip.template prefetch<N>(i);
+        (strip.add(reducer, i, Parts * kVector, states), ...);
+      }
+      (take(first + Parts * kVector, states), ...);
+    }((static_cast<void>(Parts), Partial<Reducer, kVector>::identity())...);
   }
 };
 
-template <typename Reducer>
-void finish_row(const Reducer& reducer, int64_t row, int64_t length, const Partial<Reducer>* cells,
-                int64_t width, OutOf<Reducer>* all_rows) {
-  auto* out = all_rows + row * width;
-  if (length == 0) {
-    for (int64_t f = 0; f < width; ++f) out[f] = Partial<Reducer>::of_empty_row(reducer, {row, f});
-  } else {
-    for (int64_t f = 0; f < width; ++f) out[f] = cells[f].finish(reducer, 0, {row, f}, length);
-  }
-}
-
 // Stops before the span's last row. It finishes an overlap twice, which a Place forbids.
-template <typename Row, typename Reducer>
-void write_whole_rows(const auto& entries, const Reducer& reducer, const Offsets& offsets,
+template <typename Row, typename Entries, typename Reducer>
+void write_whole_rows(const Entries& entries, const Reducer& reducer, const Offsets& offsets,
                       const Span& span, int64_t first_row, OutOf<Reducer>* all_rows) {
   const int width = entries.width;
   auto* out = all_rows + first_row * width;
@@ -86,11 +137,11 @@ void write_whole_rows(const auto& entries, const Reducer& reducer, const Offsets
       for (int f = 0; f < width; ++f) out[f] = Reducer::of_empty_row();
       continue;
     }
-    Row::fold(entries, reducer, piece_of(range, span), [&](int64_t first, const auto& states) {
-      auto* own = out + first;
-      for (int f = 0; f < std::ssize(states.at); ++f)
-        own[f] = states.finish(reducer, f, {}, range.size());
-    });
+    const auto write = [&]<int N>(int64_t first, const Partial<Reducer, N>& states) {
+      const auto result_at = [&](int f) { return states.unrounded(reducer, f, {}, range.size()); };
+      store_rounded<N>(typename Entries::Vectors{}, result_at, out + first);
+    };
+    Row::fold(entries, reducer, piece_of(range, span), write);
   }
 }
 
@@ -99,10 +150,10 @@ template <typename Row, typename Message, typename Reducer>
 [[gnu::noinline]] void reduce_rows_as(const Reduce<Reducer>& args,
                                       const StagedEntries<Message>& staged, const Span& span,
                                       int64_t index) {
-  with_wide_vectors([&args, &staged, span, index] {
+  with_wide_vectors([&args, &staged, span, index]<typename Vectors>(Vectors) {
     const Reducer reducer = args.reducer;
     const Offsets offsets = args.pass.entries.offsets;
-    StagedEntries<Message> entries = staged;
+    StripReader<Message, Vectors> entries{staged};
     if (Row::kWidth > 0) entries.width = Row::kWidth;
     if (!Row::kChecksInFold) entries.check(span);
     const int width = entries.width;
@@ -120,13 +171,14 @@ template <typename Row, typename Message, typename Reducer>
         for (int f = 0; f < std::ssize(states.at); ++f) cells[first + f].at[0] = states.at[f];
       });
       if (NeedsPlace<Reducer> && row != cut_row && row != span.end.row)
-        finish_row(reducer, row, range.size(), cells, width, args.out);
+        finish_row(Vectors{}, reducer, row, range.size(), cells, width, args.out);
     }
   });
 }
 
+// For single numbers that lie in order, the staging would cost more than it saves.
 inline bool suits_strips(const Pass& pass) {
-  return pass.entries.sources.data != nullptr && pass.heads == 1;
+  return pass.heads == 1 && (pass.entries.sources.data != nullptr || pass.width > 1);
 }
 
 template <typename Message, typename Reducer>
@@ -147,7 +199,7 @@ void reduce_in_strips(const Reduce<Reducer>& args, const Reader<Message>& reader
   if (width == 4) return reduce_as(NarrowRow<4, 0>{});
   if (width <= 8) return reduce_as(NarrowRow<4, 4>{});
   if (width <= 16) return reduce_as(NarrowRow<8, 8>{});
-  reduce_as(WideRow<tuning::kCpuStripBytes / sizeof(typename Message::Element)>{});
+  reduce_as(WideRow<tuning::kCpuStripBytes / sizeof(typename Reducer::State)>{});
 }
 
 }  // namespace torch_ext::ops::cpu

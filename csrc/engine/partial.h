@@ -108,7 +108,7 @@ struct Partial : HeadOf<Reducer> {
     return one;
   }
 
-  // The last two are for a reducer that does not work by head.
+  // The last three are for a reducer that does not work by head.
 
   TORCH_EXT_HOST_DEVICE static auto of_empty_row([[maybe_unused]] const Reducer& reducer,
                                                  [[maybe_unused]] Place place) {
@@ -119,9 +119,14 @@ struct Partial : HeadOf<Reducer> {
     }
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish(const Reducer& reducer, int f,
-                                                  [[maybe_unused]] Place place,
-                                                  [[maybe_unused]] int64_t length) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish(const Reducer& reducer, int f, Place place,
+                                                  int64_t length) const {
+    return static_cast<typename Reducer::Out>(unrounded(reducer, f, place, length));
+  }
+
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto unrounded(const Reducer& reducer, int f,
+                                                     [[maybe_unused]] Place place,
+                                                     [[maybe_unused]] int64_t length) const {
     if constexpr (NeedsPlace<Reducer>) {
       return reducer.finish(at[f], place);
     } else if constexpr (NeedsLength<Reducer>) {

@@ -2,10 +2,12 @@
 //
 //   State, identity(), merge(a, b)    for one feature; states are merged in any grouping
 //   lift(term, id)                    the State of one entry, whose term is in the accumulator type
-//   Out, finish(state), of_empty_row()
+//   Out, of_empty_row()
+//   finish(state)                     the result, which the engine rounds to an Out
 //
 // With kNeedsLength, finish() also gets the row's length. With kNeedsPlace it gets the result's
 // Place, is called once for each result, of empty rows too, and may write more than it returns.
+// Where a row's results share work, finish_in(row) does it and gives a finish(state, feature).
 //
 // A reducer works by head if it has a Head: state that all features of a head share, such as the
 // running maximum of an online softmax. Beside State and identity() it then has only
@@ -45,6 +47,9 @@ concept NeedsLength = Reducer::kNeedsLength;
 template <typename Reducer>
 concept NeedsPlace = Reducer::kNeedsPlace;
 
+template <typename Reducer>
+concept FinishesByRow = requires(Reducer reducer) { reducer.finish_in(0); };
+
 // Of a result.
 struct Place {
   int64_t row;
@@ -66,7 +71,7 @@ struct Sum {
   TORCH_EXT_HOST_DEVICE static State identity() { return 0; }
   TORCH_EXT_HOST_DEVICE static State merge(State a, State b) { return a + b; }
   TORCH_EXT_HOST_DEVICE static State lift(Term term, uint32_t /*id*/) { return term; }
-  TORCH_EXT_HOST_DEVICE static Out finish(State sum) { return static_cast<T>(sum); }
+  TORCH_EXT_HOST_DEVICE static Term finish(State sum) { return sum; }
 };
 
 template <typename T>
@@ -74,8 +79,8 @@ struct Mean : Sum<T> {
   static constexpr bool kIsLean = false;
   static constexpr bool kNeedsLength = true;
 
-  TORCH_EXT_HOST_DEVICE static T finish(Accumulator<T> sum, int64_t length) {
-    return static_cast<T>(sum / static_cast<Accumulator<T>>(length));
+  TORCH_EXT_HOST_DEVICE static Accumulator<T> finish(Accumulator<T> sum, int64_t length) {
+    return sum / static_cast<Accumulator<T>>(length);
   }
 };
 
@@ -95,9 +100,7 @@ struct Extreme {
     return sign * term;
   }
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Out finish(State best) const {
-    return static_cast<T>(sign * best);
-  }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE Term finish(State best) const { return sign * best; }
 };
 
 // The id of the entry that gives the Extreme: of several, the lowest.

@@ -71,12 +71,15 @@ struct ScaledSum : Sum<T> {
   DegreeScale scale;
   const T* bias = nullptr;
 
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE Accumulator<T> total(Accumulator<T> sum, Place place) const {
-    sum *= scale.of<Accumulator<T>>(Pack<int64_t, 1>{place.row}).at[0];
-    return bias == nullptr ? sum : sum + load_read_only(bias + place.feature);
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish_in(int64_t row) const {
+    const auto factor = scale.of<Accumulator<T>>(Pack<int64_t, 1>{row}).at[0];
+    return [this, factor](Accumulator<T> sum, int64_t feature) {
+      sum *= factor;
+      return bias == nullptr ? sum : sum + load_read_only(bias + feature);
+    };
   }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, Place place) const {
-    return static_cast<T>(total(sum, place));
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish(Accumulator<T> sum, Place place) const {
+    return finish_in(place.row)(sum, place.feature);
   }
 };
 
@@ -96,12 +99,23 @@ struct SumWithOwnRow : ScaledSum<T> {
         own(static_cast<const T*>(any_own)),
         width(pass.width) {}
 
+  [[nodiscard]] auto finish_in(int64_t row) const {
+    return [this, row, scaled = ScaledSum<T>::finish_in(row)](Accumulator<T> sum, int64_t feature) {
+      sum = scaled(sum, feature);
+      return eps == nullptr ? sum : plus_own(sum, {row, feature});
+    };
+  }
   [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, Place place) const {
-    sum = this->total(sum, place);
+    sum = ScaledSum<T>::finish(sum, place);
     if (eps == nullptr) return static_cast<T>(sum);
+    return static_cast<T>(plus_own(sum, place));
+  }
+
+ private:
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto plus_own(Accumulator<T> sum, Place place) const {
     const Accumulator<T> extra = load_read_only(eps);
     const Accumulator<T> feature = load_read_only(own + place.row * width + place.feature);
-    return static_cast<T>(sum + (1 + extra) * feature);
+    return sum + (1 + extra) * feature;
   }
 };
 
