@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 import torch_ext
 from benchmarks.graphs import GRAPHS, each_graph
-from benchmarks.harness import Case
+from benchmarks.harness import Case, Run
 from benchmarks.peers import Setting, dtype_text, has_package
 
 TOLERANCE = 0.01
@@ -30,17 +31,34 @@ def half_cases(
     function: Callable[..., Tensor],
     *floats: Tensor,
     bfloat16_target: float | None = None,
+    cpu_peers: Callable[..., dict[str, Run]] | None = None,
 ) -> Iterator[Case]:
-    """The same job in half precision, beside ours in float32."""
+    """The same job in half precision, beside ours in float32.
+
+    On a CPU it also runs beside `cpu_peers(*halves)`, which must add in float32 as ours does.
+    """
     for dtype in [torch.float16, torch.bfloat16]:
-        ours = partial(function, *(tensor.to(dtype) for tensor in floats))
+        halves = [tensor.to(dtype) for tensor in floats]
+        ours = partial(function, *halves)
         group, name = f"{case.group.partition(',')[0]}, half", f"{case.name}, {dtype_text(dtype)}"
         peers = {"ours in float32": case.ours}
         targets = (
             {"fastest": bfloat16_target} if bfloat16_target and dtype == torch.bfloat16 else {}
         )
         moved = case.bytes_moved // 2
-        yield Case(group, name, ours, peers, case.expected, moved, targets, tolerance=TOLERANCE)
+        half = Case(group, name, ours, peers, case.expected, moved, targets, tolerance=TOLERANCE)
+        yield half
+        if cpu_peers is not None and halves[0].is_cpu:
+            peers = cpu_peers(*halves)
+            yield replace(half, group=f"{group}, against torch", peers=peers, targets=case.targets)
+
+
+def bag_peer(
+    indptr: Tensor, col: Tensor, x: Tensor, values: Tensor | None = None
+) -> dict[str, Run]:
+    """On a CPU, torch generates machine code for `embedding_bag`, which is a sum over rows."""
+    bags = partial(torch.nn.functional.embedding_bag, mode="sum", include_last_offset=True)
+    return {"embedding_bag": partial(bags, col, x, indptr, per_sample_weights=values)}
 
 
 def sum_by_index(src: Tensor, row: Tensor, rows: int) -> Tensor:
@@ -56,6 +74,9 @@ def segment_cases(setting: Setting) -> Iterator[Case]:
             peers["segment_reduce"] = partial(
                 torch.segment_reduce, src, "sum", offsets=indptr, unsafe=True
             )
+            cpu_peers = partial(bag_peer, indptr, torch.arange(len(row), dtype=torch.int32))
+            if not setting.on_gpu:
+                peers |= cpu_peers(src)
             expected = sum_by_index(src, row, graph.nodes)
             reduce = partial(torch_ext.segment_reduce, indptr=indptr)
             moved = src.nbytes + indptr.nbytes + expected.nbytes
@@ -70,7 +91,7 @@ def segment_cases(setting: Setting) -> Iterator[Case]:
                 targets,
             )
             yield case
-            yield from half_cases(case, reduce, src)
+            yield from half_cases(case, reduce, src, cpu_peers=cpu_peers)
 
     for width in [16, 128]:
         src = eighths(2 ** (24 - setting.shrink), width, device=setting.device)
