@@ -20,19 +20,31 @@ auto run_with(Loop& loop) {
 }
 
 #ifdef __x86_64__
-// Every processor with AVX2 has F16C.
+// Every processor with AVX2 has F16C, and PyTorch relies on that too.
 #define TORCH_EXT_AVX2 [[gnu::target("avx2,f16c")]]
 
 template <typename Loop>
 TORCH_EXT_AVX2 [[gnu::flatten]] auto with_avx2(Loop loop) {
   return run_with<Avx2>(loop);
 }
-#endif
 
 template <typename Loop>
+[[gnu::target("avx2,f16c,fma"), gnu::flatten]] auto with_avx2_and_fma(Loop loop) {
+  return run_with<Avx2>(loop);
+}
+#endif
+
+// Fusing a multiply with an add would make other loops round differently on different processors.
+template <bool HasExactProducts = false, typename Loop>
 auto with_wide_vectors(Loop loop) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return with_avx2(loop);
+  if (__builtin_cpu_supports("avx2")) {
+    if constexpr (!HasExactProducts) {
+      return with_avx2(loop);
+    } else if (__builtin_cpu_supports("fma")) {
+      return with_avx2_and_fma(loop);
+    }
+  }
 #endif
   return run_with<AnyVectors>(loop);
 }

@@ -33,7 +33,8 @@ Accumulator<T> dot_head(const auto& message, const Entry<T>& entry) {
 template <Rows Kind, bool MayHaveIds = true, typename Message, typename T>
 [[gnu::noinline]] void dot_rows(const Reader<Message>& reader, const StagedSources& staged,
                                 const Span& span, T* out) {
-  with_wide_vectors([&reader, staged, span, out]<typename Vectors>(Vectors copy) {
+  with_wide_vectors<kMultipliesExactly<T>>([&reader, staged, span,
+                                            out]<typename Vectors>(Vectors copy) {
     const Message message = reader.message;
     Entries entries = reader.entries;
     if (!MayHaveIds) entries.ids = {};

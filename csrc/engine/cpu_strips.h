@@ -150,7 +150,9 @@ template <typename Row, typename Message, typename Reducer>
 [[gnu::noinline]] void reduce_rows_as(const Reduce<Reducer>& args,
                                       const StagedEntries<Message>& staged, const Span& span,
                                       int64_t index) {
-  with_wide_vectors([&args, &staged, span, index]<typename Vectors>(Vectors) {
+  constexpr bool kIsExact =
+      kMultipliesExactly<typename Message::Element> && !WeighsSources<Message>;
+  with_wide_vectors<kIsExact>([&args, &staged, span, index]<typename Vectors>(Vectors) {
     const Reducer reducer = args.reducer;
     const Offsets offsets = args.pass.entries.offsets;
     StripReader<Message, Vectors> entries{staged};
