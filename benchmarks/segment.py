@@ -35,7 +35,8 @@ def half_cases(
 ) -> Iterator[Case]:
     """The same job in half precision, beside ours in float32.
 
-    On a CPU it also runs beside `cpu_peers(*halves)`, which must add in float32 as ours does.
+    On a CPU it also runs beside `cpu_peers(*halves)`, whose sums must be in float32, as
+    ours are.
     """
     for dtype in [torch.float16, torch.bfloat16]:
         halves = [tensor.to(dtype) for tensor in floats]

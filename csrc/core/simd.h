@@ -34,7 +34,7 @@ template <typename Loop>
 }
 #endif
 
-// Fusing a multiply with an add would make other loops round differently on different processors.
+// Only exact products are fused with an addition. Others would round differently by processor.
 template <bool HasExactProducts = false, typename Loop>
 auto with_wide_vectors(Loop loop) {
 #ifdef __x86_64__

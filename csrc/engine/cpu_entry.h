@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
+#include "engine/cpu_sums.h"
 #include "engine/pass.h"
 #include "engine/tuning.h"
 #include "torch_ext/kernel/dispatch.h"
@@ -12,39 +12,6 @@
 namespace torch_ext::ops::cpu {
 
 inline constexpr int kCacheLine = 64;
-
-template <int N>
-using Count = std::integral_constant<int, N>;
-
-// In several sums side by side, since the compiler may not reorder a single one.
-// terms_from(first, Count<N>()) gives a function for the N terms from `first` on.
-template <typename Float, typename TermsFrom>
-Float sum_in_parts(int count, const TermsFrom& terms_from) {
-  constexpr int kSums = 8;
-  Float sums[kSums] = {};
-  int i = 0;
-  for (; i + kSums <= count; i += kSums) {
-    const auto terms = terms_from(i, Count<kSums>());
-    // GCC would unroll it first, and then not vectorise it.
-#pragma GCC unroll 1
-    for (int k = 0; k < kSums; ++k) sums[k] = sums[k] + terms(k);
-  }
-  Float total{};
-  if (count - i >= kSums / 2) {
-    const auto terms = terms_from(i, Count<kSums / 2>());
-    for (int k = 0; k < kSums / 2; ++k, ++i) total = total + terms(k);
-  }
-  for (int k = 0; k < count % (kSums / 2); ++k) total = total + terms_from(i + k, Count<1>())(0);
-  for (int k = 0; k < kSums / 2; ++k) sums[k] = sums[k] + sums[k + kSums / 2];
-  return total + ((sums[0] + sums[2]) + (sums[1] + sums[3]));
-}
-
-template <typename Float, typename Term>
-Float sum_of(int count, const Term& term) {
-  return sum_in_parts<Float>(count, [&](int first, auto /*count*/) {
-    return [&term, first](int k) { return term(first + k); };
-  });
-}
 
 // The lanes of for_each_head: one, which has all the features.
 struct WholeHead {

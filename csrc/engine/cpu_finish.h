@@ -12,6 +12,8 @@ namespace torch_ext::ops::cpu {
 template <int N>
 void store_rounded(auto vectors, const auto& result_at, auto* out) {
   decltype(result_at(0)) results[N];
+  // GCC would unroll it first, and then not always vectorise it.
+#pragma GCC unroll 1
   for (int f = 0; f < N; ++f) results[f] = result_at(f);
   narrow(vectors, results, out);
 }

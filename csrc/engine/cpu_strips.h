@@ -28,25 +28,23 @@ struct StripReader : StagedEntries<Message> {
   using T = typename Message::Element;
   using Vectors = Copy;
 
-  // The same, with features that count from this one.
-  [[nodiscard]] StripReader from(int feature) const {
-    StripReader later = *this;
-    later.message.x += feature;
-    return later;
+  [[nodiscard]] const T* features_of(int64_t position, int first_feature) const {
+    return this->message.x + first_feature +
+           this->sources[position - this->first] * int64_t{this->width};
   }
 
-  // Asks for the first N features of a later entry.
+  // Asks for N features of a later entry.
   template <int N>
-  void prefetch(int64_t position) const {
-    const T* later = this->message.x + start_of(position + tuning::kCpuStripAhead);
+  void prefetch(int64_t position, int first_feature) const {
+    const T* later = features_of(position + tuning::kCpuStripAhead, first_feature);
     for (int f = 0; f < N; f += kCacheLine / sizeof(T)) __builtin_prefetch(later + f);
   }
 
-  // Takes in a checked entry's N features from `feature` on.
+  // Takes in N features of a checked entry.
   template <typename Reducer, int N>
-  void add(const Reducer& reducer, int64_t position, int feature,
+  void add(const Reducer& reducer, int64_t position, const T* features,
            Partial<Reducer, N>& states) const {
-    const Part<N> entry{start_of(position) + feature, this->weights[position - this->first]};
+    const Part<N> entry{features, this->weights[position - this->first]};
     const auto terms = this->message.terms(entry, this->message.load(entry));
     // Never unrolled: GCC would do that first, and then not vectorise a maximum.
 #pragma GCC unroll 1
@@ -55,19 +53,15 @@ struct StripReader : StagedEntries<Message> {
   }
 
  private:
-  // N features of an entry, as a lean message sees them.
+  // N features of an entry, as a lean message sees them. It reads no tensor but its x.
   template <int N>
   struct Part {
-    int64_t start;
+    const T* features;
     Accumulator<T> own_weight;
 
-    auto of_source(const T* x) const { return widen<N>(Vectors{}, x + start); }
+    auto of_source(const T* /*x*/) const { return widen<N>(Vectors{}, features); }
     [[nodiscard]] Accumulator<T> weight() const { return own_weight; }
   };
-
-  [[nodiscard]] int64_t start_of(int64_t position) const {
-    return this->sources[position - this->first] * int64_t{this->width};
-  }
 };
 
 // Its first Low and last High features are all of them, and share one loop over the entries.
@@ -84,9 +78,9 @@ struct NarrowRow {
     auto high = Partial<Reducer, std::max(High, 1)>::identity();
     for (int64_t i = piece.begin; i < piece.end; ++i) {
       entries.check(i);
-      if (Prefetches) entries.template prefetch<1>(i);
-      entries.add(reducer, i, 0, low);
-      if (High > 0) entries.add(reducer, i, entries.width - High, high);
+      if (Prefetches) entries.template prefetch<1>(i, 0);
+      entries.add(reducer, i, entries.features_of(i, 0), low);
+      if (High > 0) entries.add(reducer, i, entries.features_of(i, entries.width - High), high);
     }
     take(0, low);
     if (High > 0) take(entries.width - High, high);
@@ -116,9 +110,9 @@ struct WideRow {
                          const auto& take, int first, std::index_sequence<Parts...> /*parts*/) {
     [&](auto... states) {
       for (int64_t i = piece.begin; i < piece.end; ++i) {
-        const auto strip = entries.from(first);
-        strip.template prefetch<N>(i);
-        (strip.add(reducer, i, Parts * kVector, states), ...);
+        entries.template prefetch<N>(i, first);
+        const auto* features = entries.features_of(i, first);
+        (entries.add(reducer, i, features + Parts * kVector, states), ...);
       }
       (take(first + Parts * kVector, states), ...);
     }((static_cast<void>(Parts), Partial<Reducer, kVector>::identity())...);
@@ -138,8 +132,16 @@ void write_whole_rows(const Entries& entries, const Reducer& reducer, const Offs
       continue;
     }
     const auto write = [&]<int N>(int64_t first, const Partial<Reducer, N>& states) {
-      const auto result_at = [&](int f) { return states.unrounded(reducer, f, {}, range.size()); };
-      store_rounded<N>(typename Entries::Vectors{}, result_at, out + first);
+      const typename Entries::Vectors vectors;
+      // A loop that only copies would become a memcpy, by way of the stack.
+      if constexpr (std::same_as<Reducer, Sum<OutOf<Reducer>>>) {
+        narrow(vectors, states.at, out + first);
+      } else {
+        const auto result_at = [&](int f) {
+          return states.unrounded(reducer, f, {}, range.size());
+        };
+        store_rounded<N>(vectors, result_at, out + first);
+      }
     };
     Row::fold(entries, reducer, piece_of(range, span), write);
   }

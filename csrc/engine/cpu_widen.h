@@ -19,7 +19,8 @@ namespace torch_ext::ops::cpu {
 // The most features that are converted at once.
 inline constexpr int kVector = 8;
 
-// The product of two numbers of half precision has fewer digits than a float.
+// The product of two numbers of half precision has fewer digits than a float. Of bfloat16, it may
+// still be out of range.
 template <typename T>
 inline constexpr bool kMultipliesExactly = sizeof(T) < sizeof(float);
 
