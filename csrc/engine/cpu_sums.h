@@ -12,11 +12,13 @@ inline constexpr int kSums = 8;
 template <int N>
 using Count = std::integral_constant<int, N>;
 
+// Its loop is kept whole: GCC would unroll it first, and then not vectorise it.
 template <typename Float>
 struct Sums {
   Float at[kSums] = {};
 
   void add(const auto& terms) {
+#pragma GCC unroll 1
     for (int k = 0; k < kSums; ++k) at[k] = at[k] + terms(k);
   }
 };
@@ -30,7 +32,6 @@ struct Sums<Float> {
 
   void add(const auto& terms) {
     Float each[kSums];
-    // GCC would unroll it first, and then not vectorise it.
 #pragma GCC unroll 1
     for (int k = 0; k < kSums; ++k) each[k] = terms(k);
     Vector all;
