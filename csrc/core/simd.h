@@ -6,6 +6,14 @@
 
 namespace torch_ext::ops::cpu {
 
+// The floats in a vector of AVX2. Both copies work in parts of this many, and so round alike.
+inline constexpr int kVector = 8;
+
+// The product of two numbers of half precision has fewer digits than a float. Of bfloat16, it may
+// still be out of range.
+template <typename T>
+inline constexpr bool kMultipliesExactly = sizeof(T) < sizeof(float);
+
 // A loop that takes an argument is told which copy it is.
 struct AnyVectors {};
 struct Avx2 : AnyVectors {};

@@ -12,8 +12,7 @@
 
 #include "core/simd.h"
 #include "engine/cpu_finish.h"
-#include "engine/cpu_staged.h"
-#include "engine/cpu_widen.h"
+#include "engine/cpu_strip_reader.h"
 #include "engine/cuts.h"
 
 namespace torch_ext::ops::cpu {
@@ -21,48 +20,6 @@ namespace torch_ext::ops::cpu {
 // A larger State would not fit the registers.
 template <typename Message, typename Reducer>
 concept FoldsInStrips = IsLean<Message> && std::floating_point<typename Reducer::State>;
-
-// Copy says which vectors the loop that has it was compiled for.
-template <typename Message, typename Copy>
-struct StripReader : StagedEntries<Message> {
-  using T = typename Message::Element;
-  using Vectors = Copy;
-
-  [[nodiscard]] const T* features_of(int64_t position, int first_feature) const {
-    return this->message.x + first_feature +
-           this->sources[position - this->first] * int64_t{this->width};
-  }
-
-  // Asks for N features of a later entry.
-  template <int N>
-  void prefetch(int64_t position, int first_feature) const {
-    const T* later = features_of(position + tuning::kCpuStripAhead, first_feature);
-    for (int f = 0; f < N; f += kCacheLine / sizeof(T)) __builtin_prefetch(later + f);
-  }
-
-  // Takes in N features of a checked entry.
-  template <typename Reducer, int N>
-  void add(const Reducer& reducer, int64_t position, const T* features,
-           Partial<Reducer, N>& states) const {
-    const Part<N> entry{features, this->weights[position - this->first]};
-    const auto terms = this->message.terms(entry, this->message.load(entry));
-    // Never unrolled: GCC would do that first, and then not vectorise a maximum.
-#pragma GCC unroll 1
-    for (int f = 0; f < N; ++f)
-      states.at[f] = Reducer::merge(states.at[f], reducer.lift(terms(f), kNoEntry));
-  }
-
- private:
-  // N features of an entry, as a lean message sees them. It reads no tensor but its x.
-  template <int N>
-  struct Part {
-    const T* features;
-    Accumulator<T> own_weight;
-
-    auto of_source(const T* /*x*/) const { return widen<N>(Vectors{}, features); }
-    [[nodiscard]] Accumulator<T> weight() const { return own_weight; }
-  };
-};
 
 // Its first Low and last High features are all of them, and share one loop over the entries.
 template <int Low, int High, bool Prefetches = true>
@@ -120,8 +77,8 @@ struct WideRow {
 };
 
 // Stops before the span's last row. It finishes an overlap twice, which a Place forbids.
-template <typename Row, typename Entries, typename Reducer>
-void write_whole_rows(const Entries& entries, const Reducer& reducer, const Offsets& offsets,
+template <typename Row, typename Staged, typename Reducer>
+void write_whole_rows(const Staged& entries, const Reducer& reducer, const Offsets& offsets,
                       const Span& span, int64_t first_row, OutOf<Reducer>* all_rows) {
   const int width = entries.width;
   auto* out = all_rows + first_row * width;
@@ -132,7 +89,7 @@ void write_whole_rows(const Entries& entries, const Reducer& reducer, const Offs
       continue;
     }
     const auto write = [&]<int N>(int64_t first, const Partial<Reducer, N>& states) {
-      const typename Entries::Vectors vectors;
+      const typename Staged::Vectors vectors;
       // A loop that only copies would become a memcpy, by way of the stack.
       if constexpr (std::same_as<Reducer, Sum<OutOf<Reducer>>>) {
         narrow(vectors, states.at, out + first);

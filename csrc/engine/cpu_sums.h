@@ -5,9 +5,9 @@
 #include <cstring>
 #include <type_traits>
 
-namespace torch_ext::ops::cpu {
+#include "core/simd.h"
 
-inline constexpr int kSums = 8;
+namespace torch_ext::ops::cpu {
 
 template <int N>
 using Count = std::integral_constant<int, N>;
@@ -15,25 +15,25 @@ using Count = std::integral_constant<int, N>;
 // Its loop is kept whole: GCC would unroll it first, and then not vectorise it.
 template <typename Float>
 struct Sums {
-  Float at[kSums] = {};
+  Float at[kVector] = {};
 
   void add(const auto& terms) {
 #pragma GCC unroll 1
-    for (int k = 0; k < kSums; ++k) at[k] = at[k] + terms(k);
+    for (int k = 0; k < kVector; ++k) at[k] = at[k] + terms(k);
   }
 };
 
 // Some versions of GCC would keep an array in memory.
 template <std::floating_point Float>
 struct Sums<Float> {
-  using Vector [[gnu::vector_size(kSums * sizeof(Float))]] = Float;
+  using Vector [[gnu::vector_size(kVector * sizeof(Float))]] = Float;
 
   Vector at = {};
 
   void add(const auto& terms) {
-    Float each[kSums];
+    Float each[kVector];
 #pragma GCC unroll 1
-    for (int k = 0; k < kSums; ++k) each[k] = terms(k);
+    for (int k = 0; k < kVector; ++k) each[k] = terms(k);
     Vector all;
     std::memcpy(&all, each, sizeof(all));
     at += all;
@@ -43,10 +43,10 @@ struct Sums<Float> {
 // terms_from(first, Count<N>()) gives a function for the N terms from `first` on.
 template <typename Float, typename TermsFrom>
 Float sum_in_parts(int count, const TermsFrom& terms_from) {
-  constexpr int kHalf = kSums / 2;
+  constexpr int kHalf = kVector / 2;
   Sums<Float> sums;
   int i = 0;
-  for (; i + kSums <= count; i += kSums) sums.add(terms_from(i, Count<kSums>()));
+  for (; i + kVector <= count; i += kVector) sums.add(terms_from(i, Count<kVector>()));
   Float total{};
   if (count - i >= kHalf) {
     const auto terms = terms_from(i, Count<kHalf>());

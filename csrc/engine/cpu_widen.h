@@ -16,14 +16,6 @@
 
 namespace torch_ext::ops::cpu {
 
-// The most features that are converted at once.
-inline constexpr int kVector = 8;
-
-// The product of two numbers of half precision has fewer digits than a float. Of bfloat16, it may
-// still be out of range.
-template <typename T>
-inline constexpr bool kMultipliesExactly = sizeof(T) < sizeof(float);
-
 // A lone bfloat16 is converted faster without vectors.
 template <typename T, int N>
 concept GainsByVectors = std::same_as<T, Float16> || (std::same_as<T, BFloat16> && N > 1);
