@@ -3,7 +3,7 @@
 //   State, identity(), merge(a, b)    for one feature; states are merged in any grouping
 //   lift(term, id)                    the State of one entry, whose term is in the accumulator type
 //   Out, of_empty_row()
-//   finish(state)                     the result, which the engine rounds unless it is an Out
+//   finish(state)                     the result, which the engine converts to Out
 //
 // With kNeedsLength, finish() also gets the row's length. With kNeedsPlace it gets the result's
 // Place, is called once for each result, of empty rows too, and may write more than it returns.

@@ -99,23 +99,17 @@ struct SumWithOwnRow : ScaledSum<T> {
         own(static_cast<const T*>(any_own)),
         width(pass.width) {}
 
-  [[nodiscard]] auto finish_in(int64_t row) const {
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish_in(int64_t row) const {
     return [this, row, scaled = ScaledSum<T>::finish_in(row)](Accumulator<T> sum, int64_t feature) {
       sum = scaled(sum, feature);
-      return eps == nullptr ? sum : plus_own(sum, {row, feature});
+      if (eps == nullptr) return sum;
+      const Accumulator<T> extra = load_read_only(eps);
+      const Accumulator<T> own_feature = load_read_only(own + row * width + feature);
+      return sum + (1 + extra) * own_feature;
     };
   }
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE T finish(Accumulator<T> sum, Place place) const {
-    sum = ScaledSum<T>::finish(sum, place);
-    if (eps == nullptr) return static_cast<T>(sum);
-    return static_cast<T>(plus_own(sum, place));
-  }
-
- private:
-  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto plus_own(Accumulator<T> sum, Place place) const {
-    const Accumulator<T> extra = load_read_only(eps);
-    const Accumulator<T> feature = load_read_only(own + place.row * width + place.feature);
-    return sum + (1 + extra) * feature;
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE auto finish(Accumulator<T> sum, Place place) const {
+    return finish_in(place.row)(sum, place.feature);
   }
 };
 

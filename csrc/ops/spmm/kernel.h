@@ -43,12 +43,8 @@ struct OnlyWhereWon : Message {
     const auto winner =
         winners.by_source ? entry.of_source(winners.ids) : entry.of_row(winners.ids);
     return [winner, id = entry.id(), all = Message::terms(entry, loaded...)](int f) {
-#ifdef TORCH_EXT_DEVICE_PASS
-      return winner[f] == id ? all(f) : 0;
-#else
-      // The terms that lost are worked out too, so that the loop vectorises.
+      // The terms that lost are worked out too, so that a CPU's loop vectorises.
       return pick<decltype(all(f))>(winner[f] == id, all(f), 0);
-#endif
     };
   }
 };
