@@ -57,7 +57,7 @@ def half_cases(
 def bag_peer(
     indptr: Tensor, col: Tensor, x: Tensor, values: Tensor | None = None
 ) -> dict[str, Run]:
-    """On a CPU, torch generates machine code for `embedding_bag`, which is a sum over rows."""
+    """`embedding_bag` is a sum over rows. On a CPU, torch generates machine code for it."""
     bags = partial(torch.nn.functional.embedding_bag, mode="sum", include_last_offset=True)
     return {"embedding_bag": partial(bags, col, x, indptr, per_sample_weights=values)}
 
@@ -75,9 +75,8 @@ def segment_cases(setting: Setting) -> Iterator[Case]:
             peers["segment_reduce"] = partial(
                 torch.segment_reduce, src, "sum", offsets=indptr, unsafe=True
             )
-            cpu_peers = partial(bag_peer, indptr, torch.arange(len(row), dtype=torch.int32))
-            if not setting.on_gpu:
-                peers |= cpu_peers(src)
+            bags = partial(bag_peer, indptr, torch.arange(len(row), out=torch.empty_like(row)))
+            peers |= bags(src)
             expected = sum_by_index(src, row, graph.nodes)
             reduce = partial(torch_ext.segment_reduce, indptr=indptr)
             moved = src.nbytes + indptr.nbytes + expected.nbytes
@@ -92,7 +91,7 @@ def segment_cases(setting: Setting) -> Iterator[Case]:
                 targets,
             )
             yield case
-            yield from half_cases(case, reduce, src, cpu_peers=cpu_peers)
+            yield from half_cases(case, reduce, src, cpu_peers=bags)
 
     for width in [16, 128]:
         src = eighths(2 ** (24 - setting.shrink), width, device=setting.device)

@@ -64,8 +64,11 @@ def spmm_cases(setting: Setting) -> Iterator[Case]:
             x = eighths(graph.nodes, width, device=setting.device)
             peers = setting.torch_peers(gather_and_scatter, x, values, row, col)
             peers["sparse.mm"] = partial(torch.sparse.mm, matrix, x)
-            if not setting.on_gpu:
-                peers |= cpu_peers(x, values)
+            peers |= (
+                bag_peer(matrix.crow_indices(), col, x, values)
+                if setting.on_gpu
+                else cpu_peers(x, values)
+            )
             ours = partial(csr.spmm, x, values)
             case = graph_case("spmm", name, width, setting, ours, peers, matrix @ x)
             yield case
