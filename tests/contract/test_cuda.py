@@ -140,6 +140,8 @@ def test_a_device_that_is_not_current(op):
         ("scatter.scatter_sum(t(1.0, 2), t(0, 7), dim_size=3)", "index[1] is 7, out of range"),
         ("scatter.scatter_mean(t(1.0, 2), t(0, -7), dim_size=3)", "index[1] is -7, out of range"),
         ("scatter.scatter_mean(many.float(), many, dim_size=2**21 - 1)", "index[2097151] is"),
+        ("scatter.scatter_sum(many.float(), many, dim_size=2**21 - 1)", "index[2097151] is"),
+        ("scatter.scatter_sum(many.float(), many - 1, dim_size=2**21)", "index[0] is -1"),
         ("scatter.gather(t(1.0, 2), t(0, 2))", "index[1] is 2, out of range"),
         ("index_to_ptr(t(0, 5, 1), 3)", "index[1] is 5, out of range for 3 rows"),
         ("index_to_ptr(torch.arange(3 << 20).cuda(), (3 << 20) - 1)", "index[3145727] is 3145727"),

@@ -10,11 +10,13 @@
 #include "checks.h"
 #include "ops/fill/lines.h"
 #include "ops/lookup/kernel.h"
+#include "ops/scatter/buckets.h"
 #include "ops/search/index.h"
 #include "ops/search/queries.h"
 #include "torch_ext/kernel/bisect.h"
 #include "torch_ext/kernel/csr.h"
 #include "torch_ext/kernel/expect.h"
+#include "torch_ext/launch/known_devices.h"
 
 namespace torch_ext {
 namespace {
@@ -202,6 +204,29 @@ TEST_F(Random, TheSearchPlanOfAGpuIsRightOnTheHost) {
       ops::Queries<int, 1, 1>(args, i).answer_in_few_rounds();
       ASSERT_EQ(results[i], expected) << trial;
     }
+  }
+}
+
+void check_buckets(const DeviceLimits& device, int64_t groups, int64_t width) {
+  const auto buckets = ops::Buckets::plan(ops::Buckets::kMostTerms, groups, width, device);
+  ASSERT_TRUE(buckets);
+  EXPECT_LE(buckets->shared_bytes() + 4096, device.shared_per_block_opt_in);
+  EXPECT_LE(buckets->places, UINT16_MAX);
+  for (uint32_t cell = 0; cell < groups * width; ++cell) {
+    const ops::Buckets::Home home = buckets->home_of(cell);
+    ASSERT_LT(home.bucket, buckets->size());
+    ASSERT_LT(home.place, buckets->places);
+    ASSERT_EQ(buckets->cell_at(home), cell);
+  }
+}
+
+TEST(Buckets, GiveEachCellItsOwnPlaceInSharedMemory) {
+  for (const DeviceLimits& device : {kT4, kA100, kH100}) {
+    for (const int64_t groups : {1, 1000, 98'280, (1 << 18) + 1, 575'000}) {
+      for (const int64_t width : {1, 2, 3}) check_buckets(device, groups, width);
+    }
+    EXPECT_FALSE(ops::Buckets::plan(1 << 24, 1 << 24, 1, device));
+    EXPECT_FALSE(ops::Buckets::plan(ops::Buckets::kMostTerms + 1, 1000, 1, device));
   }
 }
 

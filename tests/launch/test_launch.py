@@ -87,6 +87,7 @@ def test_facts_agree_with_torch():
 def test_every_op_is_right_on_a_grid_of_one_block():
     files = [f"tests/contract/test_{name}.py" for name in ["contract", "autograd"]]
     files += [f"tests/ops/test_{name}.py" for name in ["search", "lookup", "fill_and_predicates"]]
+    files += ["tests/ops/test_scatter_buckets.py::test_each_dtype_at_an_odd_address"]
     selection = ["-m", "gpu and not slow", "-k", "not any_ and not nothing_else and not 16_bit"]
     done = python(
         "-m",

@@ -1,11 +1,11 @@
 """A CPU's narrow scatters, beside the steps that a GPU takes, which are compiled for the host."""
 
 import ctypes
-from math import inf, nan
 
 import pytest
 import torch
 from inputs import assert_same, outputs, poisoned_memory, threads
+from terms import TERMS
 from toolchain import run, succeeded
 
 from torch_ext import scatter
@@ -30,26 +30,6 @@ def by_steps(tmp_path_factory):
         return (out, positions) if kind in ("max", "min") else (out,)
 
     return take_steps
-
-
-def scattered_among(src, values):
-    places = torch.randperm(src.numel())[: len(values)]
-    return src.flatten().index_put((places,), torch.tensor(values)).view_as(src)
-
-
-SPECIAL = [inf, -inf, nan, 0, -0.0] * 20
-TERMS = {
-    "ordinary": lambda x: x,
-    "ties": lambda x: x.round(),
-    "a few small": lambda x: torch.where(torch.rand_like(x) < 0.02, x * 2.0**-40, x),
-    "every size": lambda x: x * 2.0 ** torch.randint(-150, 120, x.shape),
-    "one huge": lambda x: scattered_among(x, [1e30]),
-    "subnormal beside one": lambda x: scattered_among(x * 2.0**-135, [1.0]),
-    "not finite": lambda x: scattered_among(x, SPECIAL),
-    "one huge, and not finite": lambda x: scattered_among(x, [1e30, *SPECIAL]),
-    # Some of these powers of two lie halfway between two steps of the fixed point.
-    "halves": lambda x: scattered_among(x.sign() * 2.0 ** -torch.randint(60, x.shape), [1e30]),
-}
 
 
 @pytest.mark.parametrize("terms", TERMS)

@@ -99,6 +99,11 @@ struct FixedSum {
     const uint32_t magnitude = magnitude_of(value);
     return (magnitude >> 23) + (magnitude > kInfinite << 23 ? kNan - kInfinite : 0);
   }
+  // 0 for a value that is not finite.
+  TORCH_EXT_HOST_DEVICE static uint32_t finite_exponent_of(float value) {
+    const uint32_t exponent = magnitude_of(value) >> 23;
+    return exponent * static_cast<uint32_t>(exponent < kInfinite);
+  }
 
   template <typename T>
   struct Sums : Cells<T> {
@@ -123,6 +128,18 @@ struct FixedSum {
       return static_cast<double>(static_cast<int64_t>(word)) *
              power_of_two(static_cast<int>(peak) - kBias - this->term_bits);
     }
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE Word64 word_of_other(float value, uint32_t peak) const {
+      if (peak < kInfinite) return fixed(value, peak);
+      if (std::abs(value) != INFINITY) return 0;
+      return value > 0 ? 1 : Word64{1} << 32;
+    }
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE T total(Word64 large, Word64 word, uint32_t peak) const {
+      auto sum = static_cast<float>(unfixed(large, *top) + unfixed(word, peak));
+      if (peak == kInfinite) {
+        sum = (static_cast<uint32_t>(word) != 0 ? INFINITY : 0) - (word >> 32 != 0 ? INFINITY : 0);
+      }
+      return static_cast<T>(peak == kNan ? NAN : sum);
+    }
   };
 
   template <typename T>
@@ -135,15 +152,12 @@ struct FixedSum {
     [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t steps() const {
       return ceil_div(elements, kElements);
     }
-    [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t finite_exponent_of(int64_t element) const {
-      const uint32_t exponent = magnitude_of(this->value_of(element)) >> 23;
-      return exponent * static_cast<uint32_t>(exponent < kInfinite);
-    }
     TORCH_EXT_HOST_DEVICE void operator()(int64_t step) const {
       uint32_t largest = 0;
       TORCH_EXT_UNROLL
       for (int k = 0; k < kElements; ++k) {
-        largest = greater(largest, finite_exponent_of(lesser(step + k * steps(), elements - 1)));
+        const float value = this->value_of(lesser(step + k * steps(), elements - 1));
+        largest = greater(largest, finite_exponent_of(value));
       }
       raise_to(this->top, largest);
     }
@@ -167,26 +181,14 @@ struct FixedSum {
     }
 
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
-      const uint32_t peak = this->peaks[term.cell];
-      if (peak < kInfinite) {
-        add_to(this->words + term.cell, this->fixed(term.value, peak));
-      } else if (std::abs(term.value) == INFINITY) {
-        add_to(this->words + term.cell, term.value > 0 ? 1 : Word64{1} << 32);
-      }
+      add_to(this->words + term.cell, this->word_of_other(term.value, this->peaks[term.cell]));
     }
   };
 
   template <typename T>
   struct Finish : Sums<T> {
     TORCH_EXT_HOST_DEVICE void operator()(int64_t cell) const {
-      const uint32_t peak = this->peaks[cell];
-      const Word64 word = this->words[cell];
-      auto sum = static_cast<float>(this->unfixed(this->large_terms[cell], *this->top) +
-                                    this->unfixed(word, peak));
-      if (peak == kInfinite) {
-        sum = (static_cast<uint32_t>(word) != 0 ? INFINITY : 0) - (word >> 32 != 0 ? INFINITY : 0);
-      }
-      this->out[cell] = static_cast<T>(peak == kNan ? NAN : sum);
+      this->out[cell] = this->total(this->large_terms[cell], this->words[cell], this->peaks[cell]);
     }
   };
 };

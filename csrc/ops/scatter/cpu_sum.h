@@ -16,13 +16,13 @@ namespace torch_ext::ops::cpu {
 
 template <typename T>
 void find_top(const FixedSum::Sums<T>& sums, int64_t elements) {
-  const FixedSum::FindTop<T> step{sums, elements};
   std::mutex mutex;
   *sums.top = 0;
   parallel_for(elements, 2 * kStreamingGrain, [&](int64_t begin, int64_t end) {
     const uint32_t largest = with_wide_vectors([=] {
       uint32_t top = 0;
-      for (int64_t i = begin; i < end; ++i) top = greater(top, step.finite_exponent_of(i));
+      for (int64_t i = begin; i < end; ++i)
+        top = greater(top, FixedSum::finite_exponent_of(sums.value_of(i)));
       return top;
     });
     const std::scoped_lock lock(mutex);
@@ -175,7 +175,7 @@ class SumInParts {
     });
   }
 
-  // What FixedSum::AddOthers adds, without a branch.
+  // Sums::word_of_other(), without a branch.
   static Word64 word_of_other(float value, uint32_t peak, int term_bits) {
     const double scaled = pick(peak < FixedSum::kInfinite, value, 0.0F) *
                           power_of_two(term_bits + FixedSum::kBias - static_cast<int>(peak));

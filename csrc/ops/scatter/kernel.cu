@@ -1,6 +1,7 @@
 #include "ops/scatter/kernel.h"
 
 #include "core/run_loops.h"
+#include "ops/scatter/bucket_sum.h"
 
 namespace torch_ext::ops {
 namespace {
@@ -57,9 +58,18 @@ Loop<TakeTerms<Step>> loop_of(const OnTerms<Step>& stage) {
 }
 
 struct Gpu {
+  Workspace& workspace;
   StreamHandle stream;
 
   void run(const auto&... stages) const { run_loops(stream, loop_of(stages)...); }
+
+  template <typename T>
+  [[nodiscard]] bool sum_without_words(const Cells<T>& cells, int64_t terms) const {
+    const auto buckets =
+        Buckets::plan(terms, cells.targets.size, cells.width.value(), device_limits());
+    if (buckets) sum_in_buckets(cells, terms, *buckets, workspace, stream);
+    return buckets.has_value();
+  }
 };
 
 template <int Bytes>
@@ -97,7 +107,7 @@ void copy_rows(const RowCopy& job, StreamHandle stream) {
 
 void launch_scatter_atomically(const AtomicScatter& job, Workspace& workspace,
                                StreamHandle stream) {
-  job.run(workspace, Gpu{stream});
+  job.run(workspace, Gpu{workspace, stream});
 }
 
 void launch_copy_rows(const RowCopy& job, StreamHandle stream) { copy_rows(job, stream); }
