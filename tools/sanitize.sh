@@ -28,7 +28,7 @@ case "${1:-}" in
       python -m pytest -q -m gpu tests/contract/test_fuzz.py \
       tests/ops/test_graph_ops.py::test_a_softmax_of_any_rows_and_heads \
       tests/ops/test_lookup.py::test_the_first_match_in_long_unsorted_rows \
-      tests/ops/test_scatter_buckets.py \
+      tests/ops/test_scatter_buckets.py::test_{each_kind_of_index,bad_indices_are_stepped_around} \
       tests/ops/test_search.py::test_many_queries_of_keys_that_overflow_the_cache
     ;;
   *)

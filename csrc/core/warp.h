@@ -72,6 +72,13 @@ __device__ inline uint32_t least_in_warp(uint32_t value) {
 #endif
 }
 
+// Leaves the largest of the block's values in `top`, which is in shared memory, once the block has
+// synchronised.
+__device__ inline void raise_together(uint32_t& top, uint32_t value) {
+  const uint32_t largest = ~least_in_warp(~value);
+  if (lane_id() == 0) atomicMax(&top, largest);
+}
+
 // Makes the compiler have the value by this point.
 template <typename T>
 __device__ void keep_in_registers(const T& value) {
@@ -80,7 +87,8 @@ __device__ void keep_in_registers(const T& value) {
   for (const uint32_t word : words.at) asm volatile("" : : "r"(word));
 }
 
-// Keeps what is worked out from the value on a rare path, where it takes no register from a loop.
+// Keeps what is worked out from the value in its place, such as a rare path. Moved earlier, it
+// would take registers from a loop.
 __device__ inline uint32_t only_here(uint32_t value) {
   asm volatile("" : "+r"(value));
   return value;

@@ -208,8 +208,8 @@ TEST_F(Random, TheSearchPlanOfAGpuIsRightOnTheHost) {
 }
 
 void check_buckets(const DeviceLimits& device, int64_t groups, int64_t width) {
-  const auto buckets = ops::Buckets::plan(ops::Buckets::kMostTerms, groups, width, device);
-  ASSERT_TRUE(buckets);
+  const auto buckets = ops::Buckets::plan(1 << 20, groups, width, device);
+  if (!buckets) FAIL() << "no plan for " << groups << " groups";
   EXPECT_LE(buckets->shared_bytes() + 4096, device.shared_per_block_opt_in);
   EXPECT_LE(buckets->places, UINT16_MAX);
   for (uint32_t cell = 0; cell < groups * width; ++cell) {
@@ -221,12 +221,15 @@ void check_buckets(const DeviceLimits& device, int64_t groups, int64_t width) {
 }
 
 TEST(Buckets, GiveEachCellItsOwnPlaceInSharedMemory) {
-  for (const DeviceLimits& device : {kT4, kA100, kH100}) {
+  for (DeviceLimits device : {kT4, kA100, kH100}) {
     for (const int64_t groups : {1, 1000, 98'280, (1 << 18) + 1, 575'000}) {
       for (const int64_t width : {1, 2, 3}) check_buckets(device, groups, width);
     }
     EXPECT_FALSE(ops::Buckets::plan(1 << 24, 1 << 24, 1, device));
     EXPECT_FALSE(ops::Buckets::plan(ops::Buckets::kMostTerms + 1, 1000, 1, device));
+    for (device.sm_count = 1; device.sm_count <= 8; ++device.sm_count) {
+      for (int64_t groups = 800; groups < 40'000; groups += 1800) check_buckets(device, groups, 1);
+    }
   }
 }
 

@@ -64,21 +64,25 @@ struct Term {
   float value;
 };
 
-// What the steps share. A cell is an element of the result. Its words are cleared before use.
 template <typename T>
-struct Cells {
+struct Operands {
   const T* src;
   Targets targets;
   Divisor width;
   // A term is at most 2 to this power in fixed point, so that no sum overflows.
   int term_bits;
-  Word64* words;
-  uint32_t* peaks;
   T* out;
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE float value_of(int64_t element) const {
     return static_cast<float>(load_read_only(src + element));
   }
+};
+
+// What the steps share. A cell is an element of the result. Its words are cleared before use.
+template <typename T>
+struct Cells : Operands<T> {
+  Word64* words;
+  uint32_t* peaks;
 };
 
 // A sum has two words. A term that is near the largest of all fits the first exactly, on a scale
@@ -105,14 +109,13 @@ struct FixedSum {
     return exponent * static_cast<uint32_t>(exponent < kInfinite);
   }
 
-  template <typename T>
-  struct Sums : Cells<T> {
-    Word64* large_terms;
-    uint32_t* top;  // the largest finite exponent
+  struct Scale {
+    int term_bits;
+    uint32_t top;  // the largest finite exponent
 
     // Of a term that fits the first word exactly.
     [[nodiscard]] TORCH_EXT_HOST_DEVICE int least_large_exponent() const {
-      return static_cast<int>(*top) - (this->term_bits - kFloatBits);
+      return static_cast<int>(top) - (term_bits - kFloatBits);
     }
     // Whether a term is for the second word. The subtraction wraps for a 0, which is not.
     [[nodiscard]] TORCH_EXT_HOST_DEVICE bool is_other(float value) const {
@@ -122,24 +125,33 @@ struct FixedSum {
       return (magnitude - 1 < small_ones) | (magnitude >= kInfinite << 23);
     }
     [[nodiscard]] TORCH_EXT_HOST_DEVICE Word64 fixed(float value, uint32_t peak) const {
-      return std::llrint(value * power_of_two(this->term_bits + kBias - static_cast<int>(peak)));
+      return std::llrint(value * power_of_two(term_bits + kBias - static_cast<int>(peak)));
     }
     [[nodiscard]] TORCH_EXT_HOST_DEVICE double unfixed(Word64 word, uint32_t peak) const {
       return static_cast<double>(static_cast<int64_t>(word)) *
-             power_of_two(static_cast<int>(peak) - kBias - this->term_bits);
+             power_of_two(static_cast<int>(peak) - kBias - term_bits);
     }
     [[nodiscard]] TORCH_EXT_HOST_DEVICE Word64 word_of_other(float value, uint32_t peak) const {
       if (peak < kInfinite) return fixed(value, peak);
       if (std::abs(value) != INFINITY) return 0;
       return value > 0 ? 1 : Word64{1} << 32;
     }
-    [[nodiscard]] TORCH_EXT_HOST_DEVICE T total(Word64 large, Word64 word, uint32_t peak) const {
-      auto sum = static_cast<float>(unfixed(large, *top) + unfixed(word, peak));
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE float total(Word64 large, Word64 word,
+                                                    uint32_t peak) const {
+      auto sum = static_cast<float>(unfixed(large, top) + unfixed(word, peak));
       if (peak == kInfinite) {
         sum = (static_cast<uint32_t>(word) != 0 ? INFINITY : 0) - (word >> 32 != 0 ? INFINITY : 0);
       }
-      return static_cast<T>(peak == kNan ? NAN : sum);
+      return peak == kNan ? NAN : sum;
     }
+  };
+
+  template <typename T>
+  struct Sums : Cells<T> {
+    Word64* large_terms;
+    uint32_t* top;
+
+    [[nodiscard]] TORCH_EXT_HOST_DEVICE Scale scale() const { return {this->term_bits, *top}; }
   };
 
   template <typename T>
@@ -166,10 +178,11 @@ struct FixedSum {
   template <typename T>
   struct AddLarge : Sums<T> {
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
-      if (this->is_other(term.value)) {
+      const Scale scale = this->scale();
+      if (scale.is_other(term.value)) {
         raise_to(this->peaks + term.cell, exponent_of(term.value));
       } else if (term.value != 0) {  // after a ReLU, that spares half of the atomics
-        add_to(this->large_terms + term.cell, this->fixed(term.value, *this->top));
+        add_to(this->large_terms + term.cell, scale.fixed(term.value, scale.top));
       }
     }
   };
@@ -177,18 +190,20 @@ struct FixedSum {
   template <typename T>
   struct AddOthers : Sums<T> {
     [[nodiscard]] TORCH_EXT_HOST_DEVICE bool skips(float value) const {
-      return !this->is_other(value);
+      return !this->scale().is_other(value);
     }
 
     TORCH_EXT_HOST_DEVICE void operator()(const Term& term) const {
-      add_to(this->words + term.cell, this->word_of_other(term.value, this->peaks[term.cell]));
+      add_to(this->words + term.cell,
+             this->scale().word_of_other(term.value, this->peaks[term.cell]));
     }
   };
 
   template <typename T>
   struct Finish : Sums<T> {
     TORCH_EXT_HOST_DEVICE void operator()(int64_t cell) const {
-      this->out[cell] = this->total(this->large_terms[cell], this->words[cell], this->peaks[cell]);
+      this->out[cell] = static_cast<T>(
+          this->scale().total(this->large_terms[cell], this->words[cell], this->peaks[cell]));
     }
   };
 };

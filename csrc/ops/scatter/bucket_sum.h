@@ -40,7 +40,8 @@ struct SplitWords {
 };
 
 template <typename T>
-__device__ void sum_bucket(const FixedSum::Sums<T>& sums, const Dealt<T>& dealt, uint32_t bucket) {
+__device__ void sum_bucket(const Operands<T>& operands, FixedSum::Scale scale,
+                           const Dealt<T>& dealt, uint32_t bucket) {
   const Runs<T, kBucketBlock / kLanes> runs(dealt, bucket);
   // The other terms are mostly few, so only the runs that have any are read again.
   __shared__ unsigned runs_with_others[runs.kMostBatches];
@@ -59,7 +60,7 @@ __device__ void sum_bucket(const FixedSum::Sums<T>& sums, const Dealt<T>& dealt,
     unsigned seen = 0;
     runs.for_each_pack(batch, kAllLanes, [&](const TermPack& pack) {
       large.add(pack, [&](float value, uint32_t place) -> Word64 {
-        if (!sums.is_other(value)) return sums.fixed(value, *sums.top);
+        if (!scale.is_other(value)) return scale.fixed(value, scale.top);
         raise_to(peaks + place, FixedSum::exponent_of(value));
         seen |= 1U << pack.run;
         return 0;
@@ -72,23 +73,24 @@ __device__ void sum_bucket(const FixedSum::Sums<T>& sums, const Dealt<T>& dealt,
   for (const int64_t batch : runs.batches_of_warp()) {
     runs.for_each_pack(batch, runs_with_others[batch], [&](const TermPack& pack) {
       others.add(pack, [&](float value, uint32_t place) {
-        return sums.is_other(value) ? sums.word_of_other(value, peaks[place]) : 0;
+        return scale.is_other(value) ? scale.word_of_other(value, peaks[place]) : 0;
       });
     });
   }
   __syncthreads();
 
-  const int64_t cells = sums.targets.size * sums.width.value();
+  const int64_t cells = operands.targets.size * operands.width.value();
   for (uint32_t place = threadIdx.x; place < places; place += kBucketBlock) {
     const uint32_t cell = dealt.buckets.cell_at({bucket, place});
-    if (cell < cells) sums.out[cell] = sums.total(large[place], others[place], peaks[place]);
+    if (cell < cells)
+      operands.out[cell] = static_cast<T>(scale.total(large[place], others[place], peaks[place]));
   }
   __syncthreads();
 }
 
 template <typename T>
 __global__ void __launch_bounds__(kBucketBlock)
-    bucket_sum_kernel(const Cells<T> cells, TORCH_EXT_GRID_CONSTANT const Dealt<T> dealt) {
+    bucket_sum_kernel(const Operands<T> operands, TORCH_EXT_GRID_CONSTANT const Dealt<T> dealt) {
   __shared__ uint32_t top_of_all;
   if (threadIdx.x == 0) top_of_all = 0;
   __syncthreads();
@@ -99,22 +101,20 @@ __global__ void __launch_bounds__(kBucketBlock)
   raise_together(top_of_all, top);
   __syncthreads();
 
-  top = top_of_all;
-  const FixedSum::Sums<T> sums{cells, nullptr, &top};
+  const FixedSum::Scale scale{operands.term_bits, top_of_all};
   for (uint32_t bucket = blockIdx.x; bucket < dealt.buckets.size(); bucket += gridDim.x)
-    sum_bucket(sums, dealt, bucket);
+    sum_bucket(operands, scale, dealt, bucket);
 }
 
-// Of `cells`, the words and peaks are not used.
 template <typename T>
-void sum_in_buckets(const Cells<T>& cells, int64_t terms, const Buckets& buckets,
+void sum_in_buckets(const Operands<T>& operands, int64_t terms, const Buckets& buckets,
                     Workspace& workspace, StreamHandle stream) {
-  const Dealt<T> dealt = deal(cells, terms, buckets, workspace, stream);
+  const Dealt<T> dealt = deal(operands, terms, buckets, workspace, stream);
   launch_early(bucket_sum_kernel<T>,
                Vectorized(buckets.count.value() * kBucketBlock)
                    .block_range(kBucketBlock, kBucketBlock)
                    .shared_bytes(buckets.shared_bytes()),
-               stream, cells, dealt);
+               stream, operands, dealt);
 }
 
 }  // namespace torch_ext::ops

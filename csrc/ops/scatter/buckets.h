@@ -18,6 +18,8 @@ struct Buckets {
   static constexpr int64_t kBytesPerCell = kWordsPerCell * sizeof(uint32_t);
   // The scratch memory is a copy of the terms, and two bytes more for each.
   static constexpr int64_t kMostTerms = 1 << 27;
+  // With fewer cells, writing the results takes no time to speak of.
+  static constexpr int64_t kFewestToClump = 1 << 18;
 
   struct Home {
     uint32_t bucket;
@@ -30,15 +32,17 @@ struct Buckets {
   int clump_bits;
 
   // None if atomics on global memory are the better way.
-  static std::optional<Buckets> plan(int64_t terms, int64_t groups, int64_t width,
+  static std::optional<Buckets> plan(int64_t entries, int64_t groups, int64_t width,
                                      const DeviceLimits& device) {
-    if (terms <= kShortLoop * width || terms > kMostTerms || groups == 0) return std::nullopt;
+    if (entries <= kShortLoop || entries * width > kMostTerms || groups == 0) return std::nullopt;
     const int64_t cells = groups * width;
-    const int clump_bits = width == 1 && cells >= 1 << 18 ? 2 : 0;
+    // A clump of a wider row would put all the features of a busy group in one bucket.
+    const int clump_bits = width == 1 && cells >= kFewestToClump ? 2 : 0;
     // The rest of shared memory is L1 cache, through which the loads must pass.
-    const int64_t room = device.shared_per_block_opt_in * 3 / 4 / kBytesPerCell;
-    // Whole waves of blocks. An odd count also spreads ids whose stride is a power of two.
-    const int64_t waves = ceil_div(cells, room * device.sm_count);
+    const int64_t fewest = ceil_div(cells, device.shared_per_block_opt_in * 3 / 4 / kBytesPerCell);
+    // Whole waves of blocks, less one if that is even: an odd count spreads ids whose stride is a
+    // power of two.
+    const int64_t waves = fewest / device.sm_count + 1;
     const int64_t count = (waves * device.sm_count - 1) | 1;
     if (count > kMostBuckets) return std::nullopt;
     const auto places = static_cast<uint32_t>(ceil_div(cells, count << clump_bits) << clump_bits);
@@ -52,7 +56,7 @@ struct Buckets {
   [[nodiscard]] TORCH_EXT_HOST_DEVICE Home home_of(uint32_t cell) const {
     const uint32_t clump = cell >> clump_bits;
     const uint32_t turn = count.divide(clump);
-    return {clump - turn * size(), cell + ((turn - clump) << clump_bits)};
+    return {clump - turn * size(), cell - ((clump - turn) << clump_bits)};
   }
   // A bucket's last places may lie past the last cell.
   [[nodiscard]] TORCH_EXT_HOST_DEVICE uint32_t cell_at(Home home) const {

@@ -33,8 +33,9 @@ void find_top(const FixedSum::Sums<T>& sums, int64_t elements) {
 // Writes what is the result of a cell without other terms.
 template <typename T>
 void finish_large(const FixedSum::Sums<T>& sums, int64_t cells) {
-  for_each_cell(cells, [sums, top = *sums.top](int64_t cell) {
-    sums.out[cell] = static_cast<T>(static_cast<float>(sums.unfixed(sums.large_terms[cell], top)));
+  for_each_cell(cells, [sums, scale = sums.scale()](int64_t cell) {
+    sums.out[cell] =
+        static_cast<T>(static_cast<float>(scale.unfixed(sums.large_terms[cell], scale.top)));
   });
 }
 
@@ -96,11 +97,11 @@ class SumInParts {
   void add_large() {
     fold(sums_.large_terms, std::plus(),
          [this](const Sums& sums, const auto& batch, Word64* terms) {
-           const int least = sums.least_large_exponent();
+           const int least = sums.scale().least_large_exponent();
            int others = 0;
            for (int i = 0; i < batch.elements(); ++i) {
              const float value = sums.value_of(batch.first_element() + i);
-             const int is_other = sums.is_other(value);
+             const int is_other = sums.scale().is_other(value);
              others += is_other;
              terms[i] = fixed_if_large(value, least, is_other);
            }
@@ -114,7 +115,7 @@ class SumInParts {
       for (int64_t first = begin; first < end; first += kMarksPerWord) {
         Word64 marks = 0;
         for (int64_t i = 0; i < std::min<int64_t>(end - first, kMarksPerWord); ++i)
-          marks |= Word64{sums_.is_other(sums_.value_of(first + i))} << i;
+          marks |= Word64{sums_.scale().is_other(sums_.value_of(first + i))} << i;
         marks_[first / kMarksPerWord] = marks;
       }
     });
@@ -165,7 +166,7 @@ class SumInParts {
 
   static float other_or_0(const Sums& sums, int64_t element) {
     const float value = sums.value_of(element);
-    return pick(sums.is_other(value), value, 0.0F);
+    return pick(sums.scale().is_other(value), value, 0.0F);
   }
 
   void find_peaks() const {
@@ -175,7 +176,7 @@ class SumInParts {
     });
   }
 
-  // Sums::word_of_other(), without a branch.
+  // Scale::word_of_other(), without a branch.
   static Word64 word_of_other(float value, uint32_t peak, int term_bits) {
     const double scaled = pick(peak < FixedSum::kInfinite, value, 0.0F) *
                           power_of_two(term_bits + FixedSum::kBias - static_cast<int>(peak));

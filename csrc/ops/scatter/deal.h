@@ -27,20 +27,15 @@ struct Dealt {
   }
 };
 
-// Leaves the largest of the block's values in `top`, once the block has synchronised.
-__device__ inline void raise_together(uint32_t& top, uint32_t value) {
-  const uint32_t largest = ~least_in_warp(~value);
-  if (lane_id() == 0) atomicMax(&top, largest);
-}
-
 template <typename T>
 class Dealer {
  public:
   static constexpr int kBlock = 512;
   static constexpr int kSharedBytes = Buckets::kTile * (sizeof(T) + sizeof(uint16_t));
 
-  __device__ Dealer(const Cells<T>& cells, uint32_t terms, const Dealt<T>& dealt, uint32_t tile)
-      : cells_(cells), dealt_(dealt), last_(terms - 1), tile_(tile) {}
+  __device__ Dealer(const Operands<T>& operands, uint32_t terms, const Dealt<T>& dealt,
+                    uint32_t tile)
+      : operands_(operands), dealt_(dealt), last_(terms - 1), tile_(tile) {}
 
   __device__ void deal() {
     __shared__ uint32_t counts[Buckets::kMostBuckets + 1];
@@ -49,9 +44,10 @@ class Dealer {
     auto* places = reinterpret_cast<uint16_t*>(values + Buckets::kTile);
 
     // The values are loaded last, as there are no registers to hold them until then.
-    prefetch_to_l2(cells_.src + lesser(tile_ * Buckets::kTile + thread_ * kItems, last_));
+    prefetch_to_l2(operands_.src + lesser(tile_ * Buckets::kTile + thread_ * kItems, last_));
     uint32_t keys[kItems];
-    const IndexArray& index = cells_.targets.index;
+    const IndexArray& index = operands_.targets.index;
+    // Settled here, so that the targets need not be kept.
     const uint32_t bad_entry =
         only_here(index.is_int64 ? read_keys(static_cast<const int64_t*>(index.data), keys)
                                  : read_keys(static_cast<const int32_t*>(index.data), keys));
@@ -74,7 +70,7 @@ class Dealer {
     uint32_t largest = 0;
     TORCH_EXT_UNROLL
     for (int k = 0; k < kItems; ++k) {
-      const T value = load_read_only(cells_.src + lesser(element(k), last_));
+      const T value = load_read_only(operands_.src + lesser(element(k), last_));
       values[slots[k]] = value;
       largest = greater(largest, FixedSum::finite_exponent_of(static_cast<float>(value)));
     }
@@ -84,13 +80,15 @@ class Dealer {
     if (thread_ == 0) dealt_.tops[tile_] = static_cast<uint8_t>(top);
     write_out(values, dealt_.values);
     write_out(places, dealt_.places);
-    if (bad_entry != kNone) static_cast<void>(cells_.targets.expect(index[bad_entry], bad_entry));
+    if (bad_entry != kNone)
+      static_cast<void>(operands_.targets.expect(index[bad_entry], bad_entry));
   }
 
  private:
   static constexpr int kItems = Buckets::kTile / kBlock;
   static constexpr int kCountsEach = (Buckets::kMostBuckets + 1) / kBlock;
   static constexpr uint32_t kNone = UINT32_MAX;
+  static_assert(Buckets::kTile <= UINT16_MAX && (Buckets::kMostBuckets + 1) % kBlock == 0);
 
   [[nodiscard]] __device__ uint32_t element(int k) const {
     return tile_ * Buckets::kTile + k * kBlock + thread_;
@@ -100,17 +98,17 @@ class Dealer {
   // is a call, and would put the keys in local memory.
   template <typename Index>
   __device__ uint32_t read_keys(const Index* index, uint32_t (&keys)[kItems]) const {
-    const auto width = static_cast<uint32_t>(cells_.width.value());
+    const auto width = static_cast<uint32_t>(operands_.width.value());
     uint32_t bad_entry = kNone;
     TORCH_EXT_UNROLL
     for (int k = 0; k < kItems; ++k) {
-      const uint32_t entry = cells_.width.divide(lesser(element(k), last_));
+      const uint32_t entry = operands_.width.divide(lesser(element(k), last_));
       const int64_t target = load_read_only(index + entry);
       const bool is_good =
-          static_cast<uint64_t>(target) < static_cast<uint64_t>(cells_.targets.size);
+          static_cast<uint64_t>(target) < static_cast<uint64_t>(operands_.targets.size);
       if (!is_good) bad_entry = entry;
-      const Buckets::Home home =
-          dealt_.buckets.home_of(element(k) + (static_cast<uint32_t>(target) - entry) * width);
+      const Buckets::Home home = dealt_.buckets.home_of(static_cast<uint32_t>(target) * width +
+                                                        (element(k) - entry * width));
       const bool has_cell = is_good && element(k) <= last_;
       keys[k] =
           computed_once(has_cell ? home.bucket << 16 | home.place : dealt_.buckets.size() << 16);
@@ -140,25 +138,26 @@ class Dealer {
     }
   }
 
-  const Cells<T>& cells_;
+  const Operands<T>& operands_;
   const Dealt<T>& dealt_;
   uint32_t last_;
   uint32_t tile_;
+  // Or its addresses would be worked out before the loop over tiles, and spill.
   uint32_t thread_ = only_here(threadIdx.x);
 };
 
 template <typename T>
 __global__ void __launch_bounds__(Dealer<T>::kBlock, 2)
-    deal_kernel(TORCH_EXT_GRID_CONSTANT const Cells<T> cells, uint32_t terms,
+    deal_kernel(TORCH_EXT_GRID_CONSTANT const Operands<T> operands, uint32_t terms,
                 TORCH_EXT_GRID_CONSTANT const Dealt<T> dealt) {
   let_next_kernel_start();
   for (uint32_t tile = blockIdx.x; tile < dealt.tiles; tile += gridDim.x)
-    Dealer<T>(cells, terms, dealt, tile).deal();
+    Dealer<T>(operands, terms, dealt, tile).deal();
 }
 
 template <typename T>
-Dealt<T> deal(const Cells<T>& cells, int64_t terms, const Buckets& buckets, Workspace& workspace,
-              StreamHandle stream) {
+Dealt<T> deal(const Operands<T>& operands, int64_t terms, const Buckets& buckets,
+              Workspace& workspace, StreamHandle stream) {
   constexpr int kBlock = Dealer<T>::kBlock;
   const int64_t tiles = ceil_div(terms, Buckets::kTile);
   const auto [values, places, starts, tops] = workspace.take_each<T, uint16_t, uint16_t, uint8_t>(
@@ -167,7 +166,7 @@ Dealt<T> deal(const Cells<T>& cells, int64_t terms, const Buckets& buckets, Work
   launch(
       deal_kernel<T>,
       Vectorized(tiles * kBlock).block_range(kBlock, kBlock).shared_bytes(Dealer<T>::kSharedBytes),
-      stream, cells, static_cast<uint32_t>(terms), dealt);
+      stream, operands, static_cast<uint32_t>(terms), dealt);
   return dealt;
 }
 

@@ -64,10 +64,10 @@ struct Gpu {
   void run(const auto&... stages) const { run_loops(stream, loop_of(stages)...); }
 
   template <typename T>
-  [[nodiscard]] bool sum_without_words(const Cells<T>& cells, int64_t terms) const {
-    const auto buckets =
-        Buckets::plan(terms, cells.targets.size, cells.width.value(), device_limits());
-    if (buckets) sum_in_buckets(cells, terms, *buckets, workspace, stream);
+  [[nodiscard]] bool try_sum_in_buckets(const Operands<T>& operands, int64_t entries) const {
+    const int64_t width = operands.width.value();
+    const auto buckets = Buckets::plan(entries, operands.targets.size, width, device_limits());
+    if (buckets) sum_in_buckets(operands, entries * width, *buckets, workspace, stream);
     return buckets.has_value();
   }
 };

@@ -33,6 +33,9 @@ struct OnTerms {
 
 template <typename Device>
 concept HasOwnSum = Device::kHasOwnSum;
+template <typename Device>
+concept HasBuckets =
+    requires(Device device, Operands<float> operands) { device.try_sum_in_buckets(operands, 0); };
 
 struct AtomicScatter {
   enum class Kind : uint8_t { kSum, kSoftmax, kMax, kMin };
@@ -46,8 +49,7 @@ struct AtomicScatter {
   void* out;
   int64_t* positions;  // only of an extreme
 
-  // `device` has run(stages...). With kHasOwnSum, a sum goes to its sum(sums). A device that has
-  // sum_without_words(cells, terms) is offered a sum first, and says whether it took it.
+  // `device` has run(stages...). With kHasOwnSum, a sum goes to its sum(sums).
   void run(Workspace& workspace, const auto& device) const {
     TORCH_EXT_DISPATCH_FLOAT(
         dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
@@ -58,19 +60,17 @@ struct AtomicScatter {
   void run_as(Workspace& workspace, const Device& device) const {
     const int64_t elements = count * width;
     const int64_t results = targets.size * width;
-    Cells<T> cells{static_cast<const T*>(src), targets, Divisor(width),
-                   62 - index_bits(count),     nullptr, nullptr,
-                   static_cast<T*>(out)};
-    if constexpr (requires { device.sum_without_words(cells, elements); }) {
-      if (kind == Kind::kSum && device.sum_without_words(cells, elements)) return;
+    const Operands<T> operands{static_cast<const T*>(src), targets, Divisor(width),
+                               62 - index_bits(count), static_cast<T*>(out)};
+    if constexpr (HasBuckets<Device>) {
+      if (kind == Kind::kSum && device.try_sum_in_buckets(operands, count)) return;
     }
     const bool is_extreme = kind == Kind::kMax || kind == Kind::kMin;
     // Each cell's words, then its peak, and last the top of a sum.
     const int64_t word_count = results * (kind == Kind::kSum ? 2 : 1);
     const int64_t room = word_count + (is_extreme ? 0 : results / 2 + 1);
     auto* words = is_extreme ? reinterpret_cast<Word64*>(positions) : workspace.take<Word64>(room);
-    cells.words = words;
-    cells.peaks = reinterpret_cast<uint32_t*>(words + word_count);
+    const Cells<T> cells{operands, words, reinterpret_cast<uint32_t*>(words + word_count)};
     const Loop clear{room, ClearWord{words}};
     const auto on_terms = [&]<typename Step>(const Step& step) {
       return OnTerms<Step>{elements, step};

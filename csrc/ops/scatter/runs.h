@@ -15,37 +15,39 @@ struct TermPack {
 };
 
 // A batch is a run for each lane to look up. Runs differ in length, so the lanes then share out the
-// batch's packs. With fewer batches than warps, several warps share each.
+// batch's packs. A team is the warps that share a batch: one, unless there are fewer batches than
+// warps.
 template <typename T, int Warps>
 class Runs {
  public:
   static constexpr int kMostBatches = Buckets::kMostTerms / Buckets::kTile / kLanes;
 
   __device__ Runs(const Dealt<T>& dealt, uint32_t bucket) : dealt_(dealt), bucket_(bucket) {
-    const auto fewest = static_cast<int>(ceil_div(dealt.tiles, kLanes));
-    teams_ = lesser(Warps, 1 << index_bits(fewest));
-    batches_ = static_cast<int>(ceil_div(fewest, teams_)) * teams_;
+    const auto least_batches = static_cast<int>(ceil_div(dealt.tiles, kLanes));
+    teams_ = lesser(Warps, 1 << index_bits(least_batches));
+    batches_ = static_cast<int>(ceil_div(least_batches, teams_)) * teams_;
   }
 
   [[nodiscard]] __device__ StridedRange batches_of_warp() const {
     return {warp() % teams_, batches_, teams_};
   }
 
-  // Calls visit(pack) on this thread's share of the runs that `wanted` has a bit for. All the warps
-  // that share the batch must want the same.
+  // Calls visit(pack) on this thread's share of the runs that `wanted` has a bit for. The whole
+  // team must want the same.
   template <typename Visit>
   __device__ void for_each_pack(int batch, unsigned wanted, const Visit& visit) const {
     const Bounds own = (wanted >> lane_id() & 1) != 0 ? bounds_of(batch, lane_id()) : Bounds{};
     const int end_pack = (own.end + kSize - 1) / kSize;
-    const int until = sum_up_to_lane(own.begin == own.end ? 0 : end_pack - own.begin / kSize);
-    const int packs = shuffle(until, kLanes - 1);
+    const int packs_so_far =
+        sum_up_to_lane(own.begin == own.end ? 0 : end_pack - own.begin / kSize);
+    const int packs = shuffle(packs_so_far, kLanes - 1);
 
     const auto load = [&](int pack) {
       int run = 0;
       TORCH_EXT_UNROLL
       for (int step = kLanes / 2; step > 0; step /= 2)
-        run = advance_if(shuffle(until, run + step - 1) <= pack, run, step);
-      const int slot = (shuffle(end_pack - until, run) + pack) * kSize;
+        run = advance_if(shuffle(packs_so_far, run + step - 1) <= pack, run, step);
+      const int slot = (shuffle(end_pack - packs_so_far, run) + pack) * kSize;
       const uint32_t at = tile_of(batch, run) * Buckets::kTile + slot;
       return Loaded{load_mutable_pack<T, kSize>(dealt_.values + at),
                     load_mutable_pack<uint16_t, kSize>(dealt_.places + at), shuffle(own, run), slot,
