@@ -13,6 +13,8 @@ struct SplitWords {
   uint32_t* low;
   uint32_t* high;
 
+  __device__ SplitWords(uint32_t* memory, uint32_t count) : low(memory), high(memory + count) {}
+
   __device__ Word64 operator[](uint32_t place) const {
     return Word64{high[place]} << 32 | low[place];
   }
@@ -48,9 +50,9 @@ __device__ void sum_bucket(const Operands<T>& operands, FixedSum::Scale scale,
   static_assert(runs.kMostBatches <= kBucketBlock);
   const uint32_t places = dealt.buckets.places;
   auto* shared = dynamic_shared<uint32_t>();
-  const SplitWords large{shared, shared + places};
-  const SplitWords others{shared + 2 * places, shared + 3 * places};
-  uint32_t* peaks = shared + 4 * places;
+  const SplitWords large(shared, places);
+  const SplitWords others(large.high + places, places);
+  uint32_t* peaks = others.high + places;
   for (uint32_t i = threadIdx.x; i < places * Buckets::kWordsPerCell; i += kBucketBlock)
     shared[i] = 0;
   if (threadIdx.x < runs.kMostBatches) runs_with_others[threadIdx.x] = 0;

@@ -23,7 +23,8 @@ struct Dealt {
   uint8_t* tops;     // each tile's largest finite exponent
 
   [[nodiscard]] __device__ uint16_t* starts_of(uint32_t tile) const {
-    return starts + tile * (buckets.size() + 1);
+    const uint32_t first = tile * (buckets.size() + 1);
+    return starts + first;
   }
 };
 
