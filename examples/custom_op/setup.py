@@ -1,4 +1,7 @@
-"""With torch and torch_ext installed: pip install --no-build-isolation ."""
+"""With torch and torch_ext installed:
+
+CUDA_HOME=/usr/local/cuda pip install --no-build-isolation .
+"""
 
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
