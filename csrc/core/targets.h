@@ -12,8 +12,13 @@ struct Targets {
   IndexArray index;
   int64_t size;
 
+  // A negative target wraps, so one comparison does for both ends.
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE bool allow(int64_t target) const {
+    return static_cast<uint64_t>(target) < static_cast<uint64_t>(size);
+  }
+
   [[nodiscard]] TORCH_EXT_HOST_DEVICE bool expect(int64_t target, int64_t i) const {
-    return TORCH_EXT_EXPECT(target >= 0 && target < size,
+    return TORCH_EXT_EXPECT(allow(target),
                             "torch_ext: index[%lld] is %lld, out of range for a dim_size of %lld",
                             i, target, size);
   }

@@ -15,6 +15,12 @@ class Memory final : public Workspace {
 };
 
 struct InTurn {
+  Workspace& workspace;
+
+  void sum(const auto& operands, int64_t entries) const {
+    sum_in_stages(take_sums(operands, workspace), entries * operands.width.value(), *this);
+  }
+
   static void run(const auto&... stages) { (take(stages), ...); }
 
   template <typename Step>
@@ -54,7 +60,7 @@ extern "C" void scatter_in_turn(int kind, const float* src, const int64_t* index
                           width,
                           out,
                           positions};
-  job.run(memory, InTurn{});
+  job.run(memory, InTurn{memory});
 }
 
 }  // namespace torch_ext::ops

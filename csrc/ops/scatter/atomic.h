@@ -73,6 +73,8 @@ struct Operands {
   int term_bits;
   T* out;
 
+  [[nodiscard]] int64_t cells() const { return targets.size * width.value(); }
+
   [[nodiscard]] TORCH_EXT_HOST_DEVICE float value_of(int64_t element) const {
     return static_cast<float>(load_read_only(src + element));
   }
@@ -94,6 +96,9 @@ struct FixedSum {
   static constexpr uint32_t kNan = 256;
   static constexpr int kBias = 126;  // a float is below 2^(exponent - kBias)
   static constexpr int kFloatBits = 24;
+
+  // Two for each cell, then half of one for each peak and for the top.
+  static int64_t words_for(int64_t cells) { return 2 * cells + ceil_div(cells + 1, 2); }
 
   // These work on the bits, since a CPU loop that compares floats does not vectorise.
   TORCH_EXT_HOST_DEVICE static uint32_t magnitude_of(float value) {

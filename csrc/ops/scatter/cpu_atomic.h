@@ -12,14 +12,12 @@ namespace torch_ext::ops::cpu {
 template <int Width>
 class AtomicSteps {
  public:
-  static constexpr bool kHasOwnSum = true;
-
   AtomicSteps(const AtomicScatter& job, Workspace& workspace)
-      : parts_(job.count, Width, job.targets.size * Width, workspace) {}
+      : workspace_(workspace), parts_(job.count, Width, job.targets.size * Width, workspace) {}
 
   template <typename T>
-  void sum(const FixedSum::Sums<T>& sums) const {
-    SumInParts<T, Width>(sums, parts_).run();
+  void sum(const Operands<T>& operands, int64_t /*entries*/) const {
+    SumInParts<T, Width>(take_sums(operands, workspace_), parts_).run();
   }
 
   // Each fold clears the cells that it writes. A step runs on all terms or on all cells, so the
@@ -88,6 +86,7 @@ class AtomicSteps {
     });
   }
 
+  Workspace& workspace_;
   Parts parts_;
 };
 

@@ -105,8 +105,7 @@ class Dealer {
     for (int k = 0; k < kItems; ++k) {
       const uint32_t entry = operands_.width.divide(lesser(element(k), last_));
       const int64_t target = load_read_only(index + entry);
-      const bool is_good =
-          static_cast<uint64_t>(target) < static_cast<uint64_t>(operands_.targets.size);
+      const bool is_good = operands_.targets.allow(target);
       if (!is_good) bad_entry = entry;
       const Buckets::Home home = dealt_.buckets.home_of(static_cast<uint32_t>(target) * width +
                                                         (element(k) - entry * width));

@@ -64,11 +64,11 @@ struct Gpu {
   void run(const auto&... stages) const { run_loops(stream, loop_of(stages)...); }
 
   template <typename T>
-  [[nodiscard]] bool try_sum_in_buckets(const Operands<T>& operands, int64_t entries) const {
+  void sum(const Operands<T>& operands, int64_t entries) const {
     const int64_t width = operands.width.value();
     const auto buckets = Buckets::plan(entries, operands.targets.size, width, device_limits());
-    if (buckets) sum_in_buckets(operands, entries * width, *buckets, workspace, stream);
-    return buckets.has_value();
+    if (buckets) return sum_in_buckets(operands, entries * width, *buckets, workspace, stream);
+    sum_in_stages(take_sums(operands, workspace), entries * width, *this);
   }
 };
 

@@ -30,12 +30,24 @@ struct OnTerms {
   int64_t elements;
   Step step;
 };
+template <typename Step>
+OnTerms(int64_t, Step) -> OnTerms<Step>;
 
-template <typename Device>
-concept HasOwnSum = Device::kHasOwnSum;
-template <typename Device>
-concept HasBuckets =
-    requires(Device device, Operands<float> operands) { device.try_sum_in_buckets(operands, 0); };
+template <typename T>
+FixedSum::Sums<T> take_sums(const Operands<T>& operands, Workspace& workspace) {
+  auto* words = workspace.take<Word64>(FixedSum::words_for(operands.cells()));
+  auto* peaks = reinterpret_cast<uint32_t*>(words + 2 * operands.cells());
+  return {{operands, words, peaks}, words + operands.cells(), peaks + operands.cells()};
+}
+
+template <typename T>
+void sum_in_stages(const FixedSum::Sums<T>& sums, int64_t elements, const auto& device) {
+  const FixedSum::FindTop<T> find_top{sums, elements};
+  device.run(Loop{FixedSum::words_for(sums.cells()), ClearWord{sums.words}},
+             Loop{find_top.steps(), find_top}, OnTerms{elements, FixedSum::AddLarge<T>{sums}},
+             OnTerms{elements, FixedSum::AddOthers<T>{sums}},
+             Loop{sums.cells(), FixedSum::Finish<T>{sums}});
+}
 
 struct AtomicScatter {
   enum class Kind : uint8_t { kSum, kSoftmax, kMax, kMin };
@@ -49,49 +61,33 @@ struct AtomicScatter {
   void* out;
   int64_t* positions;  // only of an extreme
 
-  // `device` has run(stages...). With kHasOwnSum, a sum goes to its sum(sums).
+  // `device` has run(stages...), and sum(operands, count).
   void run(Workspace& workspace, const auto& device) const {
     TORCH_EXT_DISPATCH_FLOAT(
         dtype, T, if constexpr (sizeof(T) <= sizeof(float)) run_as<T>(workspace, device));
   }
 
  private:
-  template <typename T, typename Device>
-  void run_as(Workspace& workspace, const Device& device) const {
-    const int64_t elements = count * width;
-    const int64_t results = targets.size * width;
+  template <typename T>
+  void run_as(Workspace& workspace, const auto& device) const {
     const Operands<T> operands{static_cast<const T*>(src), targets, Divisor(width),
                                62 - index_bits(count), static_cast<T*>(out)};
-    if constexpr (HasBuckets<Device>) {
-      if (kind == Kind::kSum && device.try_sum_in_buckets(operands, count)) return;
-    }
-    const bool is_extreme = kind == Kind::kMax || kind == Kind::kMin;
-    // Each cell's words, then its peak, and last the top of a sum.
-    const int64_t word_count = results * (kind == Kind::kSum ? 2 : 1);
-    const int64_t room = word_count + (is_extreme ? 0 : results / 2 + 1);
-    auto* words = is_extreme ? reinterpret_cast<Word64*>(positions) : workspace.take<Word64>(room);
-    const Cells<T> cells{operands, words, reinterpret_cast<uint32_t*>(words + word_count)};
-    const Loop clear{room, ClearWord{words}};
-    const auto on_terms = [&]<typename Step>(const Step& step) {
-      return OnTerms<Step>{elements, step};
-    };
-    if (kind == Kind::kSum) {
-      const FixedSum::Sums<T> sums{cells, words + results, cells.peaks + results};
-      if constexpr (HasOwnSum<Device>) {
-        device.sum(sums);
-      } else {
-        const FixedSum::FindTop<T> find_top{sums, elements};
-        device.run(clear, Loop{find_top.steps(), find_top}, on_terms(FixedSum::AddLarge<T>{sums}),
-                   on_terms(FixedSum::AddOthers<T>{sums}),
-                   Loop{results, FixedSum::Finish<T>{sums}});
-      }
-    } else if (kind == Kind::kSoftmax) {
-      device.run(clear, on_terms(FixedSoftmax::FindPeaks<T>{cells}),
-                 on_terms(FixedSoftmax::Add<T>{{cells}}),
-                 on_terms(FixedSoftmax::Finish<T>{{cells}}));
+    if (kind == Kind::kSum) return device.sum(operands, count);
+    const int64_t elements = count * width;
+    const int64_t results = operands.cells();
+    if (kind == Kind::kSoftmax) {
+      // Each cell's word, then its peak.
+      const int64_t room = results + ceil_div(results, 2);
+      auto* words = workspace.take<Word64>(room);
+      const Cells<T> cells{operands, words, reinterpret_cast<uint32_t*>(words + results)};
+      device.run(Loop{room, ClearWord{words}}, OnTerms{elements, FixedSoftmax::FindPeaks<T>{cells}},
+                 OnTerms{elements, FixedSoftmax::Add<T>{{cells}}},
+                 OnTerms{elements, FixedSoftmax::Finish<T>{{cells}}});
     } else {
+      const Cells<T> cells{operands, reinterpret_cast<Word64*>(positions), nullptr};
       const float sign = kind == Kind::kMax ? 1.0F : -1.0F;
-      device.run(clear, on_terms(PackedExtreme::Compare<T>{cells, sign}),
+      device.run(Loop{results, ClearWord{cells.words}},
+                 OnTerms{elements, PackedExtreme::Compare<T>{cells, sign}},
                  Loop{results, PackedExtreme::Finish<T>{cells, count}});
     }
   }
