@@ -73,7 +73,7 @@ struct Operands {
   int term_bits;
   T* out;
 
-  [[nodiscard]] int64_t cells() const { return targets.size * width.value(); }
+  [[nodiscard]] TORCH_EXT_HOST_DEVICE int64_t cells() const { return targets.size * width.value(); }
 
   [[nodiscard]] TORCH_EXT_HOST_DEVICE float value_of(int64_t element) const {
     return static_cast<float>(load_read_only(src + element));

@@ -81,7 +81,7 @@ __device__ void sum_bucket(const Operands<T>& operands, FixedSum::Scale scale,
   }
   __syncthreads();
 
-  const int64_t cells = operands.targets.size * operands.width.value();
+  const int64_t cells = operands.cells();
   for (uint32_t place = threadIdx.x; place < places; place += kBucketBlock) {
     const uint32_t cell = dealt.buckets.cell_at({bucket, place});
     if (cell < cells)
